@@ -107,18 +107,25 @@ def has_gaps(code: Code, buffer: Buffer) -> Value:
 def _advance(code: Code, element: str, pointer: Value, distance: Value) -> Value:
     if distance.known == 0:
         return pointer
-    return code.let("ptr", f"getelementptr {stored_type(element)}, {pointer}, {distance}")
+    return code.pure("ptr", f"getelementptr {stored_type(element)}, {pointer}, {distance}")
 
 
 def address(code: Code, buffer: Buffer, indices: Sequence[Index] | None = None) -> Value:
     """Of the element at `indices`, or of the first one.
 
-    Each dimension takes its own step, so that LLVM hoists the outer ones out of inner loops.
+    Each dimension takes its own step, so that LLVM hoists the outer ones out of inner loops. The
+    constants come last, and in a register tile they are all that LLVM sees of the difference
+    between two accesses. In a deep nest it would else give each a pointer of its own, and spill.
     """
-    pointer = _advance(code, buffer.element, buffer.origin, buffer.offset)
+    pointer, displacement = _advance(code, buffer.element, buffer.origin, buffer.offset), 0
     for position, stride in zip(indices or (), buffer.strides, strict=indices is not None):
+        if stride.known is not None:
+            position, constant = code.split(position)
+            displacement += constant * stride.known
         pointer = _advance(code, buffer.element, pointer, code.multiply(position, stride))
-    return pointer
+    if code.is_scheduled:
+        pointer = code.opaque(pointer)
+    return _advance(code, buffer.element, pointer, index(displacement))
 
 
 def conform(code: Code, buffer: Buffer, type: Attribute) -> Buffer:

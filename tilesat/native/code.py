@@ -36,6 +36,7 @@ CALL = Value("ptr", "%call")
 """Every function's first parameter: the list of what this call of the kernel has allocated."""
 
 Index = Value | int
+_NEAR = 2**20  # a displacement up to this cannot make a product with a stride overflow
 
 
 def index(value: Index) -> Value:
@@ -107,8 +108,11 @@ class Code:
         self.stack_base = CALL  # an address from where this thread's part of the call began
         self.distinct: set[Value] = set()  # pointers known not to alias one another
         self.unshared: set[Value] = set()  # owners known to have one reference
+        self.is_scheduled = False  # of the innermost loop; see `loop`
         self._slots: list[str] = []
         self._lines: list[str] = []
+        self._shared: dict[str, Value] = {}  # by instruction, within the current block
+        self._displaced: dict[Value, tuple[Value, int]] = {}
 
     def define(
         self, name: str, parameters: Iterable[object], linkage: str, flags: str = ""
@@ -133,9 +137,33 @@ class Code:
         self._lines.append(f"{result.name} = {instruction}")
         return result
 
+    def pure(self, type: str, instruction: str) -> Value:
+        """Like `let`, for an instruction that a block needs only once."""
+        if instruction not in self._shared:
+            self._shared[instruction] = self.let(type, instruction)
+        return self._shared[instruction]
+
     def binary(self, opcode: str, left: Value, right: Value | int) -> Value:
         right = splat(left.type, right) if isinstance(right, int) else right
-        return self.let(left.type, f"{opcode} {left}, {right.name}")
+        result = self.pure(left.type, f"{opcode} {left}, {right.name}")
+        if left.type == "i64" and opcode.startswith("add"):
+            (base, one), (other, two) = self.split(left), self.split(right)
+            if 0 in (base.known, other.known) and abs(one + two) <= _NEAR:
+                self._displaced[result] = (other if base.known == 0 else base, one + two)
+        return result
+
+    def opaque(self, pointer: Value) -> Value:
+        """The same pointer, with its arithmetic hidden from loop passes but not alias analysis."""
+        name = "llvm.strip.invariant.group.p0"
+        self.unit.declarations[name] = f"declare ptr @{name}(ptr)"
+        return self.pure("ptr", f"call ptr @{name}({pointer})")
+
+    def split(self, value: Index) -> tuple[Value, int]:
+        """An index as a value, and the small constant that has been added to it."""
+        value = index(value)
+        if value.known is not None and abs(value.known) <= _NEAR:
+            return index(0), value.known
+        return self._displaced.get(value, (value, 0))
 
     def compare(self, predicate: str, left: Value, right: Value | int) -> Value:
         """An integer comparison, folded where both sides are known."""
@@ -265,6 +293,7 @@ class Code:
 
     def start(self, label: str) -> None:
         self.do(f"{label}:")
+        self._shared.clear()
 
     def jump(self, label: str) -> None:
         self.do(f"br label %{label}")
@@ -289,8 +318,9 @@ class Code:
         step: Index = 1,
         *,
         unsigned: bool = False,
-        hints: str = "",
+        is_scheduled: bool = False,
     ) -> Iterator[Value]:
+        """A loop that `is_scheduled` has explicit vectors, and LLVM must leave its shape alone."""
         lower, upper, step = index(lower), index(upper), index(step)
         less = "ult" if unsigned else "slt"
         counter, body, done = self.slot(lower.type), self.label(), self.label()
@@ -298,7 +328,9 @@ class Code:
         self.branch(self.compare(less, lower, upper), body, done)
         self.start(body)
         current = self.load(lower.type, counter)
+        outside, self.is_scheduled = self.is_scheduled, is_scheduled
         yield current
+        self.is_scheduled = outside
         if lower.type == "i64" and not unsigned:
             following = self.binary("add nsw", current, step)
             again = self.compare(less, following, upper)
@@ -306,6 +338,7 @@ class Code:
             following = self.binary("add", current, step)
             again = self.compare("ugt", self.binary("sub", upper, current), step)
         self.store(following, counter)
+        hints = self.unit.loop_hints('!{!"llvm.loop.unroll.disable"}') if is_scheduled else ""
         self.do(f"br {again}, label %{body}, label %{done}{hints}")
         self.start(done)
 

@@ -25,7 +25,8 @@ def run_loop(
     carried.set(e.take_all(initial))
     unsigned = attribute(op, "unsignedCmp") is not None
     check_step(e, *bounds, unsigned=unsigned)
-    with code.loop(*bounds, unsigned=unsigned, hints=_hints(e, body)) as counter:
+    has_vectors = any(isinstance(v.type, VectorType) for inner in body.ops for v in inner.results)
+    with code.loop(*bounds, unsigned=unsigned, is_scheduled=has_vectors) as counter:
         carried.set(e.run(body, [counter, *carried.get()]))
     return carried.get()
 
@@ -38,13 +39,6 @@ def check_step(
         stalls = e.code.compare("eq" if unsigned else "sle", step, 0)
         runs = e.code.compare("ult" if unsigned else "slt", lower, upper)
         e.reject_if(e.code.binary("and", stalls, runs), "the step is not positive")
-
-
-def _hints(e: Emitter, body: Block) -> str:
-    """A loop of explicit vectors has been scheduled already: LLVM must leave its shape alone."""
-    if any(isinstance(result.type, VectorType) for op in body.ops for result in op.results):
-        return e.code.unit.loop_hints('!{!"llvm.loop.unroll.disable"}')
-    return ""
 
 
 @lowers("scf.for")
