@@ -103,12 +103,12 @@ class Schedules:
     def _conflict(self, pins: Config) -> str:
         """A smallest set of the pins that cannot hold together, and why."""
         removed = {name: self._knobs.removed({name: pins[name]}, exact=False) for name in pins}
-        needed = dict(pins)
+        needed, objections = dict(pins), np.sum(list(removed.values()), axis=0, dtype=np.int8)
         for name in sorted(pins):
-            others = [removed[other] for other in needed if other != name]
-            prices = np.where(np.any(others, axis=0), np.inf, self._prices.total)
+            prices = np.where(objections > removed[name], np.inf, self._prices.total)
             if next(self._paths.cheapest_first(prices), None) is None:
                 del needed[name]
+                objections -= removed[name]
         if needed.get("registers") == "untouched":
             why = "an op that is left alone has no tiles, packs or threads"
         elif any(name.startswith("pack.") for name in needed):

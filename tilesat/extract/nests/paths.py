@@ -23,6 +23,7 @@ class Paths:
     def __init__(self, network: Network, menu: Menu, scale: Floats) -> None:
         self._network, self._scale = network, scale
         self._first = np.searchsorted(network.source, np.arange(len(network.level) + 1))
+        self._leaves = np.flatnonzero(network.target < 0)
         self._bit = np.zeros(len(network.kind), np.int64)
         for bit, number in enumerate(menu.packable):
             self._bit[(network.kind == Kind.PACK) & (network.subject == number)] = 1 << bit
@@ -50,6 +51,8 @@ class Paths:
 
     def cheapest_first(self, prices: Floats) -> Iterator[Route]:
         """Every route of finite cost. The next is a known prefix, a detour, then the best way."""
+        if np.isinf(prices[:, self._leaves]).all():
+            return
         network, onward, ties = self._network, self.onward(prices), count()
         queue: list[tuple[float, int, Route]] = [(0.0, next(ties), ())]
         while queue:
