@@ -13,7 +13,6 @@ from tilesat.extract.wse_machine import MACHINES
 from tilesat.ir.limits import deep_stack
 from tilesat.ir.reading import parse
 from tilesat.ir.symref import desymref
-from tilesat.lowering.stencils import stencils_to_loops
 from tilesat.options import Options
 from tilesat.rounds.cpu import CpuSearch
 from tilesat.rounds.program import simplify
@@ -56,7 +55,7 @@ def saturate(source: Source, options: Options) -> Saturated:
 
         search = wse_search(module, options)
         return Saturated(search, tuple(search.graphs), (), search.untouched_cost)
-    stencils_to_loops(module)
+    _lower_stencils(module)
     simplified = simplify(module, options)
     search = CpuSearch(simplified.module, options)
     return Saturated(
@@ -76,8 +75,15 @@ def read(source: Source, options: Options) -> ModuleOp:
 def unoptimized(source: Source, options: Options) -> ModuleOp:
     """The input, as a module that native code can be made of."""
     module = read(source, options)
-    stencils_to_loops(module)
+    _lower_stencils(module)
     return module
+
+
+def _lower_stencils(module: ModuleOp) -> None:
+    if any(op.name.startswith("stencil.") for op in module.walk()):
+        from tilesat.lowering.stencils import stencils_to_loops
+
+        stencils_to_loops(module)
 
 
 def reread(mlir: str, files: Mapping[str, str], options: Options) -> Output:

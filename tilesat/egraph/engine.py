@@ -4,16 +4,18 @@ import os
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import count
+from operator import itemgetter
 from pathlib import Path
 from threading import current_thread, main_thread
-from typing import Any
+from typing import Any, Protocol
 
 from egglog import bindings
 
-from tilesat.egraph import rulebook, tracing
+from tilesat.egraph import queries, rulebook, tracing
 from tilesat.egraph.graph import Graph, Row, Saturation, Table
 from tilesat.errors import Error
 from tilesat.options import Limits, Options
@@ -26,8 +28,16 @@ Facts = Mapping[str, Iterable[Row]]
 """Rows of integers and strings for each relation. A user's text goes in as a number."""
 
 Lookup = Callable[[str], list[Row]]
-Deriver = Callable[[Lookup], Facts]
-"""Answers the questions that rules have put in relations, where egglog lacks the arithmetic."""
+
+
+class Deriver(Protocol):
+    """Answers the questions that rules have put in relations, where egglog lacks the arithmetic."""
+
+    @property
+    def fills(self) -> Iterable[str]:
+        """The relations that its answers go in."""
+
+    def __call__(self, read: Lookup) -> Facts: ...
 
 
 def saturate(
@@ -43,7 +53,8 @@ def saturate(
     All tables are returned, or only those in `keep`, or the constructors and those in `also`.
     """
     _refuse_forked_process()
-    with _fresh_run(graph, options) as run:
+    given = frozenset([*facts, *(derive.fills if derive else ())])
+    with _fresh_run(graph, options, given) as run:
         saturation = _grow(run, facts, options.limits, derive)
         keep = keep if also is None else [*run.constructors, *also]
         records = [name for name in run.relations if tracing.is_record(name)]
@@ -53,16 +64,16 @@ def saturate(
 
 
 @contextmanager
-def _fresh_run(graph: str, options: Options) -> Iterator["_Run"]:
+def _fresh_run(graph: str, options: Options, given: frozenset[str]) -> Iterator["_Run"]:
     """Compiling rules takes longer than most runs, so the usual ones are kept, and rolled back.
 
-    Only the main thread does that, since egglog 13 ties a graph to the thread that made it.
+    Only the main thread does that, since egglog 13 ties a graph to the thread that made it. A
+    first run compiles only the rules that its facts could fire, and one that needs more, all.
     """
     is_usual = not (options.rules or options.trace) and current_thread() is main_thread()
     run = _IDLE.pop(graph, None) if is_usual else None
-    if run is None:
-        commands = rulebook.commands(graph, options.rules)
-        run = _Run(commands + tracing.shadows(commands) if options.trace else commands)
+    if run is None or not given <= run.given:
+        run = _Run(rulebook.commands(graph, options.rules), None if run else given, options.trace)
     run.execute("(push)")
     yield run
     if is_usual:
@@ -99,24 +110,20 @@ def _refuse_forked_process() -> None:
 
 
 class _Run:
-    def __init__(self, commands: list[rulebook.Command]) -> None:
-        self.egraph = rulebook.load(commands)
+    def __init__(
+        self, commands: list[rulebook.Command], given: frozenset[str] | None, trace: bool
+    ) -> None:
+        """`given` are the relations that may get facts. None is any of them."""
         self.matches: Counter[str] = Counter()
         self.rules = [c.name for c in commands if c.name and c.family not in rulebook.FIXED]
         self.user_files = sorted({c.path for c in commands if c.is_users})
-        self.constructors: set[str] = set()
-        self.relations: set[str] = set()
-        families = []
-        for command in commands:
-            match command.parsed:
-                case bindings.AddRuleset(name=name):
-                    families.append(name)
-                case bindings.Relation(name=name):
-                    self.relations.add(name)
-                case bindings.Constructor(name=name):
-                    self.constructors.add(name)
-                case bindings.Datatype(variants=variants):
-                    self.constructors.update(variant.name for variant in variants)
+        self.given = queries.relations(commands) if given is None else given
+        commands = commands if given is None else queries.without_idle_rules(commands, given)
+        commands = commands + tracing.shadows(commands) if trace else commands
+        self.egraph = rulebook.load(commands)
+        self.constructors = set(dict(queries.constructors(commands)))
+        self.relations = queries.relations(commands)
+        families = [c.parsed.name for c in commands if isinstance(c.parsed, bindings.AddRuleset)]
         self.execute(f"(unstable-combined-ruleset every-family {' '.join(families)})")
 
     def execute(self, text: str) -> list[Any]:
@@ -142,8 +149,7 @@ class _Run:
                 if text := "".join("\t".join(map(str, row)) + "\n" for row in rows):
                     path = Path(folder, relation)
                     path.write_text(text, "utf-8")
-                    span = bindings.RustSpan(__name__, 0, 0)
-                    self.egraph.run_program(bindings.Input(span, relation, str(path)))
+                    self.egraph.run_program(bindings.Input(rulebook.SPAN, relation, str(path)))
                     loaded = True
         if loaded:
             self.schedule(f"(saturate (run load)) {_ANALYZE}")
@@ -164,26 +170,22 @@ class _Run:
 
     def freeze(self, keep: Iterable[str] | None) -> dict[str, Table]:
         functions = self.egraph.freeze().functions
-        classes: dict[Any, int] = {}
+        classes: dict[Any, int] = defaultdict(count().__next__)
         readers: dict[str, Callable[[Any], Any]] = {
             "i64": self.egraph.value_to_i64,
             "f64": self.egraph.value_to_f64,
             "String": self.egraph.value_to_string,
             "bool": self.egraph.value_to_bool,
         }
-
-        def number(value: Any) -> int:
-            return classes.setdefault(value, len(classes))
-
         tables = {}
         for name in sorted(functions if keep is None else keep):
             function, relation = functions[name], name in self.relations
             sorts = (*function.input_sorts, *([] if relation else [function.output_sort]))
-            read: list[Callable[[Any], Any]] = [readers.get(sort, number) for sort in sorts]
-            rows = tuple(
-                tuple([f(v) for f, v in zip(read, (*row.inputs, row.output), strict=False)])
-                for row in function.rows
-                if not row.subsumed
-            )
-            tables[name] = Table(sorts, rows, name in self.constructors)
+            rows = [(*row.inputs, row.output) for row in function.rows if not row.subsumed]
+            columns = [
+                map(readers.get(sort, classes.__getitem__), map(itemgetter(position), rows))
+                for position, sort in enumerate(sorts)
+            ]
+            read = tuple(zip(*columns, strict=True)) if sorts else ((),) * len(rows)
+            tables[name] = Table(sorts, read, name in self.constructors)
         return tables

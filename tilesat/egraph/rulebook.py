@@ -8,8 +8,9 @@ from facts, and `analysis` derives what side conditions need.
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from tilesat.text import read_text
 RULES = Path(__file__).parent / "rules"
 FIXED = ("load", "analysis")
 _GRAPH_HEADER = re.compile(r"^\s*;+\s*graph:\s*(\S+)", re.MULTILINE)
-_SPAN = bindings.RustSpan(__name__, 0, 0)
+SPAN = bindings.RustSpan(__name__, 0, 0)
 _DECLARATIONS = (
     bindings.AddRuleset,
     bindings.Constructor,
@@ -81,7 +82,7 @@ def commands(graph: str, rules: Sequence[str] = ()) -> list[Command]:
         family = command.parsed.name if declares else command.family
         if family and family not in families:
             families.add(family)
-            found.append(Command(bindings.AddRuleset(_SPAN, family), command.path))
+            found.append(Command(bindings.AddRuleset(SPAN, family), command.path))
         if not declares and _is_on(command, rules):
             found.append(command)
     return found
@@ -90,7 +91,7 @@ def commands(graph: str, rules: Sequence[str] = ()) -> list[Command]:
 def load(program: Iterable[Command]) -> bindings.EGraph:
     """An empty e-graph with these declarations and rules."""
     egraph = bindings.EGraph()
-    egraph.run_program(*(bindings.AddRuleset(_SPAN, name) for name in FIXED))
+    egraph.run_program(*(bindings.AddRuleset(SPAN, name) for name in FIXED))
     for command in program:
         try:
             egraph.run_program(command.parsed)
@@ -143,8 +144,18 @@ def _user_source(path: str) -> Source:
 
 @lru_cache(maxsize=128)
 def _parse(source: Source) -> list[Command]:
+    parser = bindings.EGraph()
+    if not source.is_users:
+        # egglog 13 copies the whole text for each term, so ours go in one command at a time.
+        pieces = re.split(r"(?m)^(?=\()", re.sub(r"(?m)^;.*", "", source.text))
+        lines = accumulate((piece.count("\n") for piece in pieces), initial=0)
+        return [
+            _describe(command, replace(source, text=piece), before)
+            for piece, before in zip(pieces, lines, strict=False)
+            for command in parser.parse_program(piece, source.path)
+        ]
     try:
-        parsed = bindings.EGraph().parse_program(source.text, source.path)
+        parsed = parser.parse_program(source.text, source.path)
     except bindings.EggSmolError as error:
         if line := _unclosed(source.text):
             raise InputError(f"{source.path}:{line}: this '(' is never closed") from None
@@ -152,7 +163,7 @@ def _parse(source: Source) -> list[Command]:
     return [_describe(command, source) for command in parsed]
 
 
-def _describe(command: Any, source: Source) -> Command:
+def _describe(command: Any, source: Source, lines_before: int = 0) -> Command:
     if isinstance(command, _DECLARATIONS):
         return Command(command, source.path)
     rule: Any
@@ -166,7 +177,7 @@ def _describe(command: Any, source: Source) -> Command:
         span = getattr(next(filter(None, parts), command), "span", None)
         where = source.path + (f":{_line(span, source)}" if hasattr(span, "i") else "")
         raise InputError(f"{where}: only declarations, rule and rewrite belong here: {first}")
-    line = _line(rule.span, source)
+    line = lines_before + _line(rule.span, source)
     if not rule.name or not family:
         raise InputError(f"{source.path}:{line}: a rule needs both :ruleset and :name")
     return Command(command, source.path, rule.name, family, line, source.is_users)

@@ -6,17 +6,17 @@ right nodes after classes have merged.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from egglog import bindings
 
+from tilesat.egraph import queries
 from tilesat.egraph.graph import Node, Provenance, Table
-from tilesat.egraph.rulebook import FIXED, Command
+from tilesat.egraph.rulebook import FIXED, SPAN, Command
 
 _MADE, _MERGED = "trace-made-", "trace-merged-"
 _INPUT = ""  # stands for the rule, where a node was loaded
-_SPAN = bindings.RustSpan(__name__, 0, 0)
 
 Constructors = Mapping[str, tuple[list[str], str]]
 """The sorts of each constructor's arguments, and of its result."""
@@ -24,13 +24,13 @@ Constructors = Mapping[str, tuple[list[str], str]]
 
 def shadows(commands: list[Command]) -> list[Command]:
     """The relations and rules that trace `commands`, to be run after them."""
-    constructors = dict(_constructors(commands))
+    constructors = dict(queries.constructors(commands))
     sorts = sorted({result for _, result in constructors.values()})
     added: list[Any] = [
-        bindings.Relation(_SPAN, _MADE + name, ["String", *arguments])
+        bindings.Relation(SPAN, _MADE + name, ["String", *arguments])
         for name, (arguments, _) in constructors.items()
     ]
-    added += [bindings.Relation(_SPAN, _MERGED + sort, ["String", sort]) for sort in sorts]
+    added += [bindings.Relation(SPAN, _MERGED + sort, ["String", sort]) for sort in sorts]
     for command in commands:
         if command.name and command.family != "analysis":  # that only names and joins things
             added += _shadow(command, constructors)
@@ -57,38 +57,20 @@ def provenance(tables: Mapping[str, Table]) -> Provenance:
     )
 
 
-def _constructors(commands: list[Command]) -> Iterator[tuple[str, tuple[list[str], str]]]:
-    for command in commands:
-        match command.parsed:
-            case bindings.Constructor(name=name, schema=schema):
-                yield name, (schema.input, schema.output)
-            case bindings.Datatype(name=sort, variants=variants):
-                yield from ((variant.name, (variant.types, sort)) for variant in variants)
-            case bindings.Datatypes(datatypes=datatypes):
-                for _, sort, body in datatypes:
-                    yield from ((v.name, (v.types, sort)) for v in getattr(body, "variants", ()))
-
-
 def _shadow(command: Command, constructors: Constructors) -> list[Any]:
-    if isinstance(command.parsed, bindings.RuleCommand):
-        query, actions = command.parsed.rule.body, command.parsed.rule.head
-    else:
-        rewrite, root = command.parsed.rewrite, bindings.Var(_SPAN, "trace-root")
-        query = [bindings.Eq(_SPAN, root, rewrite.lhs), *rewrite.conditions]
-        actions = [bindings.Union(_SPAN, root, rewrite.rhs)]
-    rule = bindings.Lit(_SPAN, bindings.String(_INPUT if command.family in FIXED else command.name))
+    query, actions = queries.query_and_actions(command.parsed)
+    rule = bindings.Lit(SPAN, bindings.String(_INPUT if command.family in FIXED else command.name))
     notes = [
-        bindings.Call(_SPAN, _MADE + call.name, [rule, *call.args])
-        for action in actions
-        for call in _calls(action)
+        bindings.Call(SPAN, _MADE + call.name, [rule, *call.args])
+        for call in queries.calls(actions)
         if call.name in constructors
     ]
     if not notes and command.family not in FIXED:
         differ, notes = _merge(rule, query, actions, constructors)
         query = [*query, *differ]
     head: list[Any] = [action for action in actions if isinstance(action, bindings.Let)]
-    head += [bindings.Expr_(_SPAN, note) for note in notes]
-    shadow = bindings.Rule(_SPAN, head, query, f"trace-{command.name}", command.family)
+    head += [bindings.Expr_(SPAN, note) for note in notes]
+    shadow = bindings.Rule(SPAN, head, query, f"trace-{command.name}", command.family)
     return [bindings.RuleCommand(shadow)] if notes else []
 
 
@@ -110,24 +92,7 @@ def _merge(
         match action:
             case bindings.Union(lhs=bindings.Var(name=a), rhs=bindings.Var(name=b)):
                 if (sort := sorts.get(a) or sorts.get(b)) and not bound & {a, b}:
-                    differ = bindings.Call(_SPAN, "!=", [action.lhs, action.rhs])
-                    note = bindings.Call(_SPAN, _MERGED + sort, [rule, action.lhs])
+                    differ = bindings.Call(SPAN, "!=", [action.lhs, action.rhs])
+                    note = bindings.Call(SPAN, _MERGED + sort, [rule, action.lhs])
                     return [bindings.Fact(differ)], [note]
     return [], []
-
-
-def _calls(part: Any) -> Iterator[Any]:
-    """Every call in an action or an expression."""
-    match part:
-        case bindings.Call(args=inner):
-            yield part
-        case bindings.Union(lhs=lhs, rhs=rhs):
-            inner = [lhs, rhs]
-        case bindings.Set(args=args, rhs=rhs):
-            inner = [*args, rhs]
-        case bindings.Let(rhs=only) | bindings.Expr_(expr=only):
-            inner = [only]
-        case _:
-            inner = []
-    for each in inner:
-        yield from _calls(each)

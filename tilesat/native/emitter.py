@@ -134,7 +134,7 @@ class Emitter:
     def claim(self, value: SSAValue, uses: int = 1) -> bool:
         """Takes over the reference of `value` if these `uses` are its last."""
         root = self.program.lifetimes.root(value)
-        is_last = root in self.dying and self.program.lifetimes.uses(self.op)[root] == uses
+        is_last = root in self.dying and self.program.lifetimes.uses(self.op).get(root) == uses
         if is_last:
             self.dying.remove(root)
         return is_last

@@ -4,7 +4,7 @@ A value of memref or tensor type holds one reference to its allocation, unless i
 which lives on the reference of its root. The emitter drops the reference after the last use.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from xdsl.ir import Block, Operation, OpResult, Region, SSAValue, Use
@@ -106,7 +106,7 @@ class Lifetimes:
 
     def __init__(self) -> None:
         self._roots: dict[SSAValue, SSAValue] = {}
-        self._uses: dict[Operation, Counter[SSAValue]] = {}
+        self._uses: dict[Operation, dict[SSAValue, int]] = {}
         self._inserts: dict[Operation, Operation | None] = {}
         self._lent: set[Operation] = set()
         self._positions: dict[Block, dict[Operation, int]] = {}
@@ -123,21 +123,22 @@ class Lifetimes:
         self._roots.update(dict.fromkeys(chain, root))
         return root
 
-    def uses(self, op: Operation) -> Counter[SSAValue]:
+    def uses(self, op: Operation) -> Mapping[SSAValue, int]:
         """How often `op` and its regions use each root that is defined outside it."""
         if op not in self._uses:
             self.matching_insert(op)
             operands = [] if op.name in _SHAPE_ONLY else list(op.operands)
             if op in self._lent:
                 del operands[1]  # the extract has taken the destination already
-            found = Counter(self.root(value) for value in operands if is_buffer(value.type))
+            found = self._uses[op] = defaultdict(int)
+            for value in operands:
+                if is_buffer(value.type):
+                    found[self.root(value)] += 1
             for region in op.regions:
-                inner: Counter[SSAValue] = Counter()
-                for block in region.blocks:
-                    for nested in block.ops:
-                        inner.update(self.uses(nested))
-                found.update({v: n for v, n in inner.items() if _region_of(v) is not region})
-            self._uses[op] = found
+                for nested in (nested for block in region.blocks for nested in block.ops):
+                    for root, count in self.uses(nested).items():
+                        if _region_of(root) is not region:
+                            found[root] += count
         return self._uses[op]
 
     def last_uses(self, block: Block) -> dict[SSAValue, Operation]:

@@ -72,6 +72,8 @@ def _general_facts(tables: Tables, options: Options) -> dict[str, list[Row]]:
 class _Folder:
     """Answers the rules' questions about constants."""
 
+    fills = ("Answer",)
+
     def __init__(self, tables: Tables) -> None:
         self._types = tables.types
         self._asked: set[Row] = set()

@@ -97,12 +97,14 @@ def _exact_inverse(table: Expressions, number: int) -> int | None:
 class _Arithmetic:
     """Answers each `Ask` once."""
 
+    fills = ("Answer", "Scalar")
+
     def __init__(self, table: Expressions) -> None:
         self._table = table
         self._asked: set[Row] = set()
 
-    def __call__(self, lookup: Lookup) -> Facts:
-        questions = sorted(set(lookup("Ask")) - self._asked)
+    def __call__(self, read: Lookup) -> Facts:
+        questions = sorted(set(read("Ask")) - self._asked)
         self._asked.update(questions)
         results = [(question, self._table.combine(*question)) for question in questions]
         answers = [(*question, result) for question, result in results if result is not None]

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from tilesat.egraph.nests.kernel import Kernel, Operand
 from tilesat.extract.targets import CpuTarget
 
+Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 

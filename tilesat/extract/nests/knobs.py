@@ -4,15 +4,13 @@ from collections.abc import Mapping
 from itertools import permutations
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tilesat.egraph.nests.facts import L1, L2, LEVEL_NAMES, REGISTERS, Menu
 from tilesat.egraph.nests.kernel import Kernel
+from tilesat.extract.nests.footprint import Flags
 from tilesat.extract.nests.network import MASKED, PREFETCHES, Kind, Network
 from tilesat.extract.nests.paths import Route
 from tilesat.options import Choice, Config
-
-Flags = NDArray[np.bool_]
 
 UNTOUCHED, NONE = "untouched", "none"
 _LEFTOVERS = ("peeled", "masked")

@@ -1,7 +1,6 @@
 """The cycles that each node of the graph adds to the whole op, so that a nest costs their sum."""
 
 from dataclasses import dataclass
-from functools import cache
 from math import prod
 from typing import Any
 
@@ -9,9 +8,10 @@ import numpy as np
 
 from tilesat.egraph.nests.facts import LEVEL_NAMES, Menu, Tile
 from tilesat.egraph.nests.kernel import Kernel
-from tilesat.extract.nests.footprint import Floats, Integers
+from tilesat.extract.nests.footprint import Flags, Floats, Integers
 from tilesat.extract.nests.memory import MemoryModel
 from tilesat.extract.nests.network import MASKED, PREFETCHES, Kind, Network
+from tilesat.extract.nests.ports import Ports, Style
 from tilesat.extract.nests.registers import RegisterModel, TileCost
 from tilesat.extract.nests.tiles import copy_cycles, lanes_of
 from tilesat.extract.targets import CpuTarget
@@ -84,7 +84,7 @@ def _details(
 class _Pricer:
     def __init__(self, kernel: Kernel, target: CpuTarget, menu: Menu, network: Network) -> None:
         self._kernel, self._target, self._menu, self._network = kernel, target, menu, network
-        self._tile_cost = cache(self._price_tile)
+        self._registers = RegisterModel(kernel, target)
         self._arithmetic = 1.0
         if menu.tiles:
             self._arithmetic += self._tile_cost(0, frozenset(menu.packable), False).steps
@@ -96,11 +96,11 @@ class _Pricer:
         self._where: Integers = where.reshape(-1)
         self._visits: Floats = np.ceil(self._boxes[0] / self._boxes).prod(axis=1)
         self._unpacked = self._memory(frozenset())
+        self._untouched = untouched(kernel, target, self._arithmetic)
 
-    def _price_tile(self, tile: int, packed: frozenset[int], masked: bool) -> TileCost:
-        return RegisterModel(
-            self._kernel, self._target, self._menu.tiles[tile], packed, masked
-        ).cost()
+    def _tile_cost(self, number: int, packed: frozenset[int], masked: bool) -> TileCost:
+        tile = self._menu.tiles[number]
+        return self._registers.cost(tile, Style.of(self._kernel, tile, packed, masked))
 
     def _memory(self, packed: frozenset[int]) -> MemoryModel:
         return MemoryModel(self._kernel, self._target, self._boxes, packed, self._arithmetic)
@@ -115,8 +115,7 @@ class _Pricer:
 
         leaves = network.kind == Kind.REGISTERS
         inner[leaves] = self._where[len(network.extents) + network.subject[leaves]]
-        for edge in np.flatnonzero(leaves):
-            work[edge] = self._leaf(int(edge), packed)
+        work[leaves] = self._leaves(leaves, packed)
         loops = network.kind == Kind.FOR
         work[loops] = (
             _LOOP_ENTRY * self._visits[outer[loops]] + _ITERATION * self._visits[inner[loops]]
@@ -141,26 +140,32 @@ class _Pricer:
             work[edge] = _FORK_AND_JOIN
             misses[:, [edge]] = first_touch * (_SHARED_MEMORY + (1 - _SHARED_MEMORY) * share)
             misses[:, [edge]] += share * memory.loops(outer[[edge]], inner[[edge]])
-        work[0], misses[:, 0] = untouched(self._kernel, self._target, self._arithmetic)
+        work[0], misses[:, 0] = self._untouched
         return work, misses
 
-    def _leaf(self, edge: int, packed: frozenset[int]) -> float:
-        kernel, network, tiles = self._kernel, self._network, self._menu.tiles
-        tile, extents = int(network.subject[edge]), network.extents[network.source[edge]]
-        cost = self._tile_cost(tile, packed, bool(network.size[edge] & MASKED))
-        visits = prod(-(-kernel.extents[dim] // int(extents[dim])) for dim in kernel.held)
-        # A pack is priced for the best tile. One that needs a harder copy pays the difference.
-        harder = sum(
-            max(0.0, copy_cycles(kernel, self._target, tiles[tile], number) - self._copy(number))
-            for number in packed
-        )
-        cycles = cost.steps + cost.visit * visits + harder
-        if network.size[edge] & PREFETCHES:
-            cycles += _PREFETCHING * cost.steps + _PREFETCHING_OUTPUT * cost.visit * visits
-        return cycles
+    def _leaves(self, edges: Flags, packed: frozenset[int]) -> Floats:
+        kernel, network, held = self._kernel, self._network, list(self._kernel.held)
+        flags = network.size[edges]
+        kinds = list(zip(network.subject[edges].tolist(), (flags & MASKED).tolist(), strict=True))
+        costs = {
+            (tile, masked): (
+                *self._tile_cost(tile, packed, bool(masked)),
+                self._harder(tile, packed),
+            )
+            for tile, masked in set(kinds)
+        }
+        steps, visit, harder = np.reshape([costs[kind] for kind in kinds], (-1, 3)).T
+        boxes = network.extents[network.source[edges]][:, held]
+        visits = visit * np.ceil(np.array(kernel.extents)[held] / boxes).prod(axis=1)
+        asking = (flags & PREFETCHES != 0) * (_PREFETCHING * steps + _PREFETCHING_OUTPUT * visits)
+        return np.asarray(steps + visits + harder + asking)
 
-    def _copy(self, number: int) -> float:
-        return copy_cycles(self._kernel, self._target, self._menu.tiles[0], number)
+    def _harder(self, tile: int, packed: frozenset[int]) -> float:
+        """A pack is priced for the best tile. One that needs a harder copy pays the difference."""
+        return sum(max(0.0, self._copy(number, tile) - self._copy(number)) for number in packed)
+
+    def _copy(self, number: int, tile: int = 0) -> float:
+        return copy_cycles(self._kernel, self._target, self._menu.tiles[tile].vector, number)
 
     def _copying(self, number: int, boxes: Integers) -> Floats:
         kernel, extents = self._kernel, self._boxes[boxes]
@@ -188,9 +193,9 @@ def untouched(kernel: Kernel, target: CpuTarget, arithmetic: float) -> tuple[flo
     ):
         sizes[last] = 2 * lanes
         tile, per_row = Tile(tuple(sizes), last, lanes), _LOOP_ENTRY + _ALIAS_CHECKS
-    model = RegisterModel(kernel, target, tile, in_memory=True)
+    ports = Ports(kernel, target, Style.of(kernel, tile), in_memory=True)
     chain = 0.0 if simple else _STORE_TO_LOAD + target.fma_latency
-    step = model.usage(sizes).cycles(target, chain)
+    step = ports.round(sizes).cycles(target, chain)
     work = prod(kernel.extents) / prod(sizes) * step * _LEFT_TO_LLVM
     work += per_row * prod(extents[:last])
 

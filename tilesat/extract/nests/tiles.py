@@ -1,11 +1,13 @@
 """The register tiles that are worth a place in the e-graph."""
 
 from collections.abc import Iterator
+from functools import cache
 from itertools import combinations, product
 from math import inf, prod
 
 from tilesat.egraph.nests.facts import Tile
 from tilesat.egraph.nests.kernel import Kernel
+from tilesat.extract.nests.ports import Style
 from tilesat.extract.nests.registers import RegisterModel
 from tilesat.extract.targets import CpuTarget
 
@@ -25,17 +27,16 @@ def lanes_of(kernel: Kernel, target: CpuTarget) -> int:
 
 def shortlist(kernel: Kernel, target: CpuTarget, packable: frozenset[int]) -> tuple[Tile, ...]:
     """The cheapest tiles, with the best of each vector dim and of the scalar ones; best first."""
-    depth = prod(kernel.extents[dim] for dim in kernel.held)
+    visits = -(-prod(kernel.extents[dim] for dim in kernel.held) // _TYPICAL_DEPTH)
+    model = RegisterModel(kernel, target)
+    copying = cache(lambda vector: sum(copy_cycles(kernel, target, vector, n) for n in packable))
     best: dict[tuple[int | None, ...], tuple[float, Tile]] = {}
     for tile in _candidates(kernel, target):
-        cycles = inf
-        for packed in {frozenset[int](), packable}:
-            model = RegisterModel(kernel, target, tile, packed)
-            if model.fits() or prod(tile.sizes) <= tile.lanes:
-                cost = model.cost()
-                copying = sum(copy_cycles(kernel, target, tile, number) for number in packed)
-                visits = -(-depth // _TYPICAL_DEPTH)
-                cycles = min(cycles, cost.steps + cost.visit * visits + copying)
+        cycles, plain = inf, Style.of(kernel, tile)
+        for style in {plain, plain._replace(packed=packable)}:
+            if model.fits(tile, style) or prod(tile.sizes) <= tile.lanes:
+                cost, copies = model.cost(tile, style), copying(tile.vector) if style.packed else 0
+                cycles = min(cycles, cost.steps + cost.visit * visits + copies)
         shape = (tile.vector, *(tile.sizes[d] for d in kernel.dims if _shapes(kernel, tile, d)))
         if cycles < best.get(shape, (inf,))[0]:
             best[shape] = (cycles, tile)
@@ -53,10 +54,10 @@ def _shapes(kernel: Kernel, tile: Tile, dim: int) -> bool:
     return dim in kernel.free or dim == tile.vector
 
 
-def copy_cycles(kernel: Kernel, target: CpuTarget, tile: Tile, number: int) -> float:
-    """The instructions' cycles to pack all of an operand once, for the use of `tile`."""
+def copy_cycles(kernel: Kernel, target: CpuTarget, vector: int | None, number: int) -> float:
+    """The instructions' cycles to pack all of an operand once, for tiles with that vector dim."""
     operand, lanes = kernel.operands[number], lanes_of(kernel, target)
-    along = tile.vector if tile.vector in operand.dims else operand.row_dim
+    along = vector if vector in operand.dims else operand.row_dim
     if along is not None and along == operand.row_dim:
         per_vector = 1.5 / target.store_ports
     elif operand.row_dim is not None:

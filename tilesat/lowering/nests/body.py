@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping
 from math import prod
 
 from xdsl.dialects.arith import FastMathFlagsAttr
-from xdsl.dialects.builtin import MemRefType, VectorType
+from xdsl.dialects.builtin import MemRefType
 from xdsl.dialects.utils import FastMathFlag
 from xdsl.dialects.vector import CombiningKindAttr, CombiningKindFlag
 from xdsl.ir import Attribute, Operation, SSAValue
@@ -172,7 +172,7 @@ class BodyWriter:
             return code.invariant(origin, lambda: code.add(source.clone()).results[0])
         width = max((vectors.width_of(value) or 0 for value in arguments), default=0) or None
         operands = [vectors.widen(code, value, width) for value in arguments]
-        kind = origin.type if width is None else VectorType(origin.type, [width])
+        kind = origin.type if width is None else vectors.vector_type(origin.type, width)
 
         def build() -> SSAValue:
             if step.name != source.name:  # a part of a fused multiply-add

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import IntegerAttr, MemRefType, VectorType, i1, i32, i64
+from xdsl.dialects.builtin import IntegerAttr, MemRefType, i1, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
 from tilesat.lowering.nests import vectors
@@ -68,6 +68,12 @@ class Box:
 
     def load(self, view: View, point: Offsets) -> SSAValue:
         """A vector, or a scalar if all the lanes would be the same."""
+        key = (id(view), *(place for place in point.items() if view.step(place[0]) != 0))
+        if key not in self._loaded:
+            self._loaded[key] = self._load(view, point)
+        return self._loaded[key]
+
+    def _load(self, view: View, point: Offsets) -> SSAValue:
         width, dim = self.width(point), self.lanes.dim
         if width is None or dim is None or (step := view.step(dim)) == 0:
             return self._scalar(view, point)
@@ -119,9 +125,8 @@ class Box:
         if (key := (id(view), width, *indices)) in self._loaded:
             return self._loaded[key]
         if (mask := self._mask(width)) is None:
-            row = code.value(
-                "vector.load", [view.memref, indices], VectorType(_element(view), [width])
-            )
+            kind = vectors.vector_type(_element(view), width)
+            row = code.value("vector.load", [view.memref, indices], kind)
         else:
             zeros = code.vector_constant(_element(view), [0] * self.lanes.count)
             whole = code.value("vector.maskedload", [view.memref, indices, mask, zeros], zeros.type)
@@ -143,7 +148,7 @@ class Box:
             limit = vectors.widen(code, code.value("arith.index_cast", [most], i32), count)
             lanes = code.vector_constant(i32, range(count))
             return code.value(
-                "arith.cmpi", [lanes, limit], VectorType(i1, [count]), predicate=_LESS_THAN
+                "arith.cmpi", [lanes, limit], vectors.vector_type(i1, count), predicate=_LESS_THAN
             )
 
         return (
@@ -176,7 +181,7 @@ class Box:
             return None
         key = (id(view), "square", width, *self.indices(view, corner))
         if (*key, column) not in self._loaded:
-            kind = VectorType(_element(view), [side])
+            kind = vectors.vector_type(_element(view), side)
             rows = [
                 self.code.value(
                     "vector.load",

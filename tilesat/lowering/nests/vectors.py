@@ -1,6 +1,7 @@
 """Moving values between lanes."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 from xdsl.dialects.builtin import DenseArrayBase, VectorType, i64
 from xdsl.ir import Attribute, SSAValue
@@ -9,6 +10,17 @@ from tilesat.egraph.nests.body import element_bytes
 from tilesat.lowering.nests.code import Code
 
 _BLOCK_BYTES = 16  # shuffles within such a block, and of whole blocks, are single instructions
+
+
+@cache
+def vector_type(element: Attribute, width: int) -> VectorType:
+    """xDSL checks each new attribute, which takes longer than making an op."""
+    return VectorType(element, [width])
+
+
+@cache
+def _numbers(*numbers: int) -> Attribute:
+    return DenseArrayBase.from_list(i64, numbers)
 
 
 def width_of(value: SSAValue) -> int | None:
@@ -23,7 +35,7 @@ def widen(code: Code, value: SSAValue, width: int | None) -> SSAValue:
     """`value` in every lane, unless it is a vector already or no vector is wanted."""
     if width is None or width_of(value) is not None:
         return value
-    kind = VectorType(value.type, [width])
+    kind = vector_type(value.type, width)
     return code.once(
         ("broadcast", value, width), lambda: code.value("vector.broadcast", [value], kind)
     )
@@ -32,10 +44,8 @@ def widen(code: Code, value: SSAValue, width: int | None) -> SSAValue:
 def shuffle(code: Code, left: SSAValue, right: SSAValue, lanes: Iterable[int]) -> SSAValue:
     """The given lanes of `left` followed by `right`."""
     mask = list(lanes)
-    kind = VectorType(element_of(left), [len(mask)])
-    return code.value(
-        "vector.shuffle", [left, right], kind, mask=DenseArrayBase.from_list(i64, mask)
-    )
+    kind = vector_type(element_of(left), len(mask))
+    return code.value("vector.shuffle", [left, right], kind, mask=_numbers(*mask))
 
 
 def resize(code: Code, value: SSAValue, width: int) -> SSAValue:
@@ -47,12 +57,12 @@ def resize(code: Code, value: SSAValue, width: int) -> SSAValue:
 
 
 def extract(code: Code, vector: SSAValue, lane: int) -> SSAValue:
-    position = DenseArrayBase.from_list(i64, [lane])
+    position = _numbers(lane)
     return code.value("vector.extract", [vector, []], element_of(vector), static_position=position)
 
 
 def insert(code: Code, scalar: SSAValue, vector: SSAValue, lane: int) -> SSAValue:
-    position = DenseArrayBase.from_list(i64, [lane])
+    position = _numbers(lane)
     return code.value("vector.insert", [scalar, vector, []], vector.type, static_position=position)
 
 

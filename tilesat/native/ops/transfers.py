@@ -15,7 +15,7 @@ from tilesat.native.code import Code, Value, index, lanes, shaped_like, splat
 from tilesat.native.emitter import Emitter, lowers
 from tilesat.native.ops.elementwise import result_type
 from tilesat.native.ops.vector import lane_numbers, shuffle
-from tilesat.native.types import Unsupported, attribute, from_bits, is_tensor, stored_type
+from tilesat.native.types import Unsupported, attribute, from_bits, is_tensor, shape_of, stored_type
 
 
 def _rows(
@@ -32,8 +32,8 @@ def _rows(
 @lowers("vector.load")
 def _load(e: Emitter, op: Operation) -> Value:
     code, source, indices = e.code, e.buffer(op.operands[0]), e.scalars(op.operands[1:])
-    if lanes(source.element):
-        return buffers.load(code, source, indices)
+    if lanes(source.element) or len(shape_of(op.results[0].type)) == 1:
+        return buffers.load(code, source, indices, result_type(e))
     rows = [
         buffers.load(code, source, at, f"<{len(row)} x {source.element}>")
         for row, at in _rows(e, op.results[0].type, indices)
@@ -49,11 +49,10 @@ def _concatenate(code: Code, head: Value, tail: Value) -> Value:
 def _store(e: Emitter, op: Operation) -> None:
     vector, target, *indices = op.operands
     code, value = e.code, e.scalar(vector)
-    rows = _rows(e, vector.type, e.scalars(indices))
-    if len(rows) == 1 or lanes(e.buffer(target).element):
+    if len(shape_of(vector.type)) <= 1 or lanes(e.buffer(target).element):
         buffers.store(code, value, e.buffer(target), e.scalars(indices))
         return
-    for row, at in rows:
+    for row, at in _rows(e, vector.type, e.scalars(indices)):
         buffers.store(code, shuffle(code, row, value), e.buffer(target), at)
 
 

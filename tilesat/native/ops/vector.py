@@ -1,6 +1,7 @@
 """The `vector` dialect. Vectors are flat, so moving lanes is a shuffle, worked out with NumPy."""
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,7 +23,7 @@ from tilesat.native.types import (
 def lane_numbers(type: Attribute) -> NDArray[np.int64]:
     """An array of the vector's shape that holds each element's lane. A scalar has one."""
     shape = type.get_shape() if isinstance(type, VectorType) else ()
-    return np.arange(np.prod(shape, dtype=np.int64)).reshape(shape)
+    return np.arange(prod(shape)).reshape(shape)
 
 
 def shuffle(code: Code, picks: ArrayLike, first: Value, second: Value | None = None) -> Value:
@@ -35,7 +36,7 @@ def shuffle(code: Code, picks: ArrayLike, first: Value, second: Value | None = N
         first = shuffle(code, np.arange(most) % count, first)
         second = shuffle(code, np.arange(most) % other_count, second)
         numbers = np.where(numbers < count, numbers, numbers - count + most)
-    mask = commas(f"i32 {number if number >= 0 else 'poison'}" for number in numbers)
+    mask = commas(f"i32 {number if number >= 0 else 'poison'}" for number in numbers.tolist())
     instruction = f"shufflevector {first}, {second}, <{len(numbers)} x i32> <{mask}>"
     return code.let(f"<{len(numbers)} x {lane_type(first.type)}>", instruction)
 
