@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.native.support import build
-from tilesat import Error, InputError
+from tilesat import Error, InputError, optimize
 from tilesat.ir.printing import to_text
 from tilesat.ir.reading import read
 from tilesat.native.kernel import compile_kernel, llvm_text
@@ -201,6 +201,32 @@ def test_the_entry_is_the_only_public_function_or_main():
         build("func.func private @f()")
 
 
+def test_a_function_of_a_nested_module_is_an_entry():
+    def module(name, factor):
+        return f"""module @{name} {{
+          func.func private @factor() -> i32 {{
+            %k = arith.constant {factor} : i32
+            return %k : i32
+          }}
+          func.func @f(%m: memref<?xi32>) {{
+            %k = call @factor() : () -> i32
+            linalg.fill ins(%k : i32) outs(%m : memref<?xi32>)
+            return
+          }}
+        }}"""
+
+    def filled(text, entry):
+        array = np.zeros(3, np.int32)
+        optimize(f"module {{ {text} }}").compile(entry)(array)
+        return array.tolist()
+
+    both = module("a", 2) + module("b", 3)
+    assert filled(module("a", 2), None) == filled(module("a", 2), "f") == [2, 2, 2]
+    assert filled(both, "@b::@f") == filled(both, "b::f") == [3, 3, 3]
+    with pytest.raises(InputError, match="there are: a::f, b::f"):
+        filled(both, "f")
+
+
 def test_only_what_the_entry_reaches_must_compile():
     text = f"""func.func @odd() {{
       "other.op"() : () -> ()
@@ -270,3 +296,23 @@ def test_llvm_text_is_optimized_and_repeatable():
     text = llvm_text(read(SCALE), Options(noalias=True))
     assert "@entry.scale(" in text and "x float>" in text and "alloca" not in text
     assert text == llvm_text(read(SCALE), Options(noalias=True))
+
+
+def test_the_accesses_of_a_register_tile_share_a_pointer():
+    a, b = "memref<?x64xf32>", "vector<8xf32>"
+    text = f"""func.func @f(%m: {a}, %n: index) {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c8 = arith.constant 8 : index
+      scf.for %i = %c0 to %n step %c1 {{
+        %below = arith.addi %i, %c1 : index
+        %v = vector.load %m[%below, %c8] : {a}, {b}
+        vector.store %v, %m[%i, %c0] : {a}, {b}
+      }}
+      return
+    }}"""
+    assert "i64 288" in llvm_text(read(text), Options())  # a row and eight elements further
+    array = np.arange(3 * 64, dtype=np.float32).reshape(3, 64)
+    wanted = array[1:, 8:16].copy()
+    compile_kernel(read(text), None, Options())(array, 2)
+    assert np.array_equal(array[:2, :8], wanted)

@@ -10,10 +10,11 @@ import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from tilesat.errors import InputError, unknown
+from tilesat.errors import InputError
 from tilesat.ir.limits import deep_stack
 from tilesat.native import jit, results
 from tilesat.native.emitter import unsupported
+from tilesat.native.entries import entry_function, module_of, public
 from tilesat.native.lifetimes import may_write
 from tilesat.native.ops.functions import signature
 from tilesat.native.parameters import Parameter, describe, encode, word_positions
@@ -24,33 +25,6 @@ from tilesat.native.types import Unsupported, attribute, is_buffer
 from tilesat.options import Options
 
 _OVERLAP_EFFORT: Any = 100_000  # steps that NumPy may spend on whether two strided arrays overlap
-
-
-def _defined(module: ModuleOp) -> dict[str, Operation]:
-    return {name: op for name, op in symbols(module, "func.func").items() if op.regions[0].blocks}
-
-
-def _public(module: ModuleOp) -> list[str]:
-    """The names of the public functions, or of all if none is."""
-    defined = _defined(module)
-    visibilities = {name: attribute(op, "sym_visibility") for name, op in defined.items()}
-    public = [name for name, seen in visibilities.items() if seen is None or seen.data == "public"]
-    return public or list(defined)
-
-
-def entry_function(module: ModuleOp, entry: str | None) -> Operation:
-    """The function called `entry`. By default, the only public one, or else @main."""
-    defined, public = _defined(module), _public(module)
-    if not defined:
-        raise InputError("the module has no function with a body to compile")
-    if entry is None and len(public) > 1 and "main" not in defined:
-        raise InputError(f"name the function to compile; there are: {', '.join(public)}")
-    if entry is None:
-        entry = public[0] if len(public) == 1 else "main"
-    name = entry if entry in defined else entry.removeprefix("@")
-    if name not in defined:
-        raise unknown("function", name, defined)
-    return defined[name]
 
 
 @deep_stack()
@@ -65,13 +39,23 @@ def compile_kernel(
     `original` gives the program that `module` was optimized from. It is asked for only if the
     function has dynamic sizes, which are then checked against its linalg ops.
     """
-    return Kernel(module, entry_function(module, entry), options, original or (lambda: module))
+    function = entry_function(module, entry)
+
+    def home() -> ModuleOp:
+        return module_of(entry_function(original(), entry) if original else function)
+
+    return Kernel(module_of(function), function, options, home)
 
 
 @deep_stack()
 def llvm_text(module: ModuleOp, options: Options) -> str:
     """The optimized LLVM IR of the public functions."""
-    return jit.optimized_text(translate(module, _public(module), options, run=False).text())
+    functions = public(module).values()
+    home, *others = {module_of(function) for function in functions} or {module}
+    if others:
+        raise InputError("the functions are in several modules, and LLVM IR is of one; split them")
+    names = [attribute(function, "sym_name").data for function in functions]
+    return jit.optimized_text(translate(home, names, options, run=False).text())
 
 
 class Kernel:

@@ -12,7 +12,7 @@ from xdsl.ir import Attribute
 from tilesat.errors import InputError
 from tilesat.ir.location import error_at
 from tilesat.native import types
-from tilesat.native.kernel import entry_function
+from tilesat.native.entries import entry_function
 from tilesat.native.parameters import dtype_of
 from tilesat.tuning.comparing import Outcome, describe, tolerance
 

@@ -17,7 +17,8 @@ from tilesat.api.source import Source, digest
 from tilesat.api.space import Candidate, Space
 from tilesat.egraph.stencils.timers import is_timer_pointer
 from tilesat.lowering.stencils import stencils_to_loops
-from tilesat.native.kernel import compile_kernel, entry_function
+from tilesat.native.entries import entry_function
+from tilesat.native.kernel import compile_kernel
 from tilesat.options import Options
 from tilesat.tuning import comparing
 from tilesat.tuning.arguments import Arguments
