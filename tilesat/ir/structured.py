@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import AffineMapAttr, ArrayAttr, TensorType
 from xdsl.dialects.linalg.attrs import IteratorTypeAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
-from xdsl.ir.affine import AffineMap
+from xdsl.ir.affine import (
+    AffineBinaryOpExpr,
+    AffineBinaryOpKind,
+    AffineConstantExpr,
+    AffineDimExpr,
+    AffineExpr,
+    AffineMap,
+)
 
 from tilesat.ir.ops import linalg, linalg_loops
 
@@ -71,3 +78,21 @@ def make_generic(
 
 def _result_types(outputs: Sequence[SSAValue]) -> list[Attribute]:
     return [output.type for output in outputs if isinstance(output.type, TensorType)]
+
+
+def slope(expr: AffineExpr, dim: int) -> int | None:
+    """How far `expr` moves when `dim` grows by one, or None if that depends on the place."""
+    if dim not in expr.used_dims():
+        return 0
+    match expr:
+        case AffineDimExpr():
+            return 1
+        case AffineBinaryOpExpr(AffineBinaryOpKind.Add, lhs, rhs):
+            left, right = slope(lhs, dim), slope(rhs, dim)
+            return None if left is None or right is None else left + right
+        case AffineBinaryOpExpr(AffineBinaryOpKind.Mul, inner, AffineConstantExpr(factor)) | (
+            AffineBinaryOpExpr(AffineBinaryOpKind.Mul, AffineConstantExpr(factor), inner)
+        ):
+            moved = slope(inner, dim)
+            return None if moved is None else moved * factor
+    return None

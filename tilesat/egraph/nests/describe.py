@@ -1,23 +1,18 @@
 """From a structured op to its `Kernel`, with the reason if it must be left alone."""
 
 from dataclasses import replace
+from functools import partial
 from math import prod
 
 from xdsl.dialects.builtin import MemRefType, ShapedType
 from xdsl.ir import Operation, SSAValue
-from xdsl.ir.affine import (
-    AffineBinaryOpExpr,
-    AffineBinaryOpKind,
-    AffineConstantExpr,
-    AffineDimExpr,
-    AffineExpr,
-)
+from xdsl.ir.affine import AffineDimExpr, AffineExpr, AffineMap
 
 from tilesat.egraph.nests.body import BodyReader, element_bytes, foreign_op, is_number
 from tilesat.egraph.nests.kernel import Axis, Body, Kernel, Operand, Step
 from tilesat.egraph.nests.merging import merge_short_loops
 from tilesat.ir import effects, shapes
-from tilesat.ir.structured import Structured
+from tilesat.ir.structured import Structured, slope
 from tilesat.options import Options
 
 _MOST_LOOPS = 10  # each one doubles the e-graph
@@ -81,39 +76,18 @@ def _operand(op: Structured, number: int) -> Operand:
     results = op.maps[number].results
     layout = shapes.strides_and_offset(kind) if isinstance(kind, MemRefType) else None
     strides = layout[0] if layout else [None] * len(results)
-    axes = tuple(map(_axis, results, shapes.shape(kind), strides))
+    axes = tuple(map(partial(_axis, op.maps[number]), results, shapes.shape(kind), strides))
     size = element_bytes(argument.type)
     whole_bytes = getattr(argument.type, "bitwidth", 64) in (8, 16, 32, 64)
     return Operand(name, axes, size, is_output, argument.first_use is not None, whole_bytes)
 
 
-def _axis(expr: AffineExpr, size: int | None, stride: int | None) -> Axis:
-    if (terms := _linear(expr)) is None:
-        return Axis(tuple((dim, 1) for dim in sorted(expr.used_dims())), 0, expr, size, stride)
-    offset = terms.pop(-1, 0)
-    return Axis(
-        tuple(sorted(term for term in terms.items() if term[1])), offset, None, size, stride
-    )
-
-
-def _linear(expr: AffineExpr) -> dict[int, int] | None:
-    """The coefficient of each dim, with the constant under -1; None if `expr` is not linear."""
-    if isinstance(expr, AffineDimExpr):
-        return {expr.position: 1}
-    if isinstance(expr, AffineConstantExpr):
-        return {-1: expr.value}
-    if not isinstance(expr, AffineBinaryOpExpr):
-        return None
-    left, right = _linear(expr.lhs), _linear(expr.rhs)
-    if left is None or right is None:
-        return None
-    if expr.kind is AffineBinaryOpKind.Add:
-        return {key: left.get(key, 0) + right.get(key, 0) for key in left.keys() | right.keys()}
-    if expr.kind is AffineBinaryOpKind.Mul:
-        for factor, other in ((left, right), (right, left)):
-            if factor.keys() == {-1}:
-                return {key: value * factor[-1] for key, value in other.items()}
-    return None
+def _axis(map_: AffineMap, expr: AffineExpr, size: int | None, stride: int | None) -> Axis:
+    slopes = {dim: slope(expr, dim) for dim in sorted(expr.used_dims())}
+    if map_.num_symbols or None in slopes.values():
+        return Axis(tuple((dim, 1) for dim in slopes), 0, expr, size, stride)
+    terms = tuple((dim, factor) for dim, factor in slopes.items() if factor)
+    return Axis(terms, expr.eval([0] * map_.num_dims, []), None, size, stride)
 
 
 def _buffer(value: SSAValue) -> SSAValue:

@@ -96,19 +96,3 @@ _LINEAR_KINDS: dict[AffineBinaryOpKind, Callable[[Linear, Linear], Linear | None
     AffineBinaryOpKind.Add: Linear.__add__,
     AffineBinaryOpKind.Mul: Linear.times,
 }
-
-
-def slope(expr: AffineExpr, dim: int) -> int | None:
-    """How far `expr` moves when `dim` grows by one, or None if that depends on the place."""
-    if dim not in expr.used_dims():
-        return 0
-    match expr:
-        case AffineDimExpr():
-            return 1
-        case AffineBinaryOpExpr(AffineBinaryOpKind.Add, lhs, rhs):
-            left, right = slope(lhs, dim), slope(rhs, dim)
-            return None if left is None or right is None else left + right
-        case AffineBinaryOpExpr(AffineBinaryOpKind.Mul, inner, AffineConstantExpr(factor)):
-            moved = slope(inner, dim)
-            return None if moved is None else moved * factor
-    return None

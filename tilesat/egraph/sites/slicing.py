@@ -5,19 +5,9 @@ from xdsl.dialects.builtin import MemRefType
 from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Operation, OpResult
 
-from tilesat.egraph.sites.linear import slope
+from tilesat.egraph.nests.body import COMBINERS
 from tilesat.egraph.sites.stages import Stage, strides_of
-
-_ANY_ORDER = frozenset(
-    f"arith.{name}"
-    for name in (
-        "addi", "muli", "andi", "ori", "xori", "minsi", "maxsi", "minui", "maxui",
-        "minimumf", "maximumf",
-    )
-)  # fmt: skip
-_ANY_ORDER_WITH_FAST_MATH = frozenset(
-    {"arith.addf", "arith.mulf", "arith.minnumf", "arith.maxnumf"}
-)
+from tilesat.ir.structured import slope
 
 
 def why_not_sliceable(stage: Stage, dim: int) -> str | None:
@@ -49,11 +39,12 @@ def commutes(stage: Stage, fast_math: bool) -> bool:
 
 
 def _combines_in_any_order(op: Operation, fast_math: bool) -> bool:
-    if op.name in _ANY_ORDER_WITH_FAST_MATH:
+    if op.name not in COMBINERS:
+        return False
+    if not COMBINERS[op.name].is_exact:
         flags = op.properties.get("fastmath")
         own = isinstance(flags, FastMathFlagsAttr) and FastMathFlag.REASSOC in flags.data
         return fast_math or own
     # Another order has other partial sums, which could overflow where the flags promise none.
     overflow = op.properties.get("overflowFlags")
-    promises = isinstance(overflow, IntegerOverflowAttr) and bool(overflow.data)
-    return op.name in _ANY_ORDER and not promises
+    return not (isinstance(overflow, IntegerOverflowAttr) and overflow.data)
