@@ -22,8 +22,7 @@ class Draft:
         self.block.drop_all_references()
 
     def replace(self, old: Block) -> None:
-        for value, new in self.exported.items():
-            value.replace_all_uses_with(new)
+        _replace_uses(self.exported)
         for op in list(old.ops):
             old.detach_op(op).drop_all_references()
         old.add_ops([self.block.detach_op(op) for op in list(self.block.ops)])
@@ -99,5 +98,12 @@ def _merge(block: Block, run: list[Operation]) -> None:
     block.insert_op_before(merged, run[0])
     for guard in run:
         block.detach_op(guard).drop_all_references()
-    for old, new in zip(inner, merged.results, strict=True):
-        old.replace_all_uses_with(new)
+    _replace_uses(dict(zip(inner, merged.results, strict=True)))
+
+
+def _replace_uses(new: dict[SSAValue, SSAValue]) -> None:
+    """xDSL copies all of a user's operands for each that changes, and a loop may have thousands."""
+    for old, value in new.items():
+        value.name_hint = value.name_hint or old.name_hint
+    for user in {use.operation: None for old in new for use in old.uses}:
+        user.operands = [new.get(value, value) for value in user.operands]
