@@ -35,7 +35,7 @@ class Options:
     cost: CostModel | None = None
     extractor: str | Callable[..., Any] = "greedy"
     limits: Limits = field(default_factory=Limits)
-    trace: bool = False  # also record which rule made each node, for `explain`
+    trace: bool = False  # also record each node's rule and price, to explain or export it
 
     def price(self, name: str, details: Mapping[str, Any], cycles: float) -> float:
         """What a node costs: the built-in `cycles`, unless the user's model says otherwise."""

@@ -135,6 +135,23 @@ def test_an_extractor_can_choose_from_the_exported_graph(words):
     assert set(egraph["root_eclasses"]) <= built
 
 
+def test_the_exported_costs_are_those_that_the_program_is_priced_by():
+    egraph = json.loads(cli("opt", LOOP, "--emit", "egraph").out)
+    nodes, needs = egraph["nodes"], {}  # for each class, the nodes of the cheapest way to it
+
+    def cost(names):
+        return sum(nodes[name]["cost"] for name in names)
+
+    for _ in nodes:
+        for name, node in nodes.items():
+            children = [needs.get(nodes[child]["eclass"]) for child in node["children"]]
+            if None not in children:
+                way = {name}.union(*children)
+                needs[node["eclass"]] = min(needs.get(node["eclass"], way), way, key=cost)
+    total = cost(set().union(*(needs[root] for root in egraph["root_eclasses"])))
+    assert total == pytest.approx(tilesat.optimize(LOOP).cost, rel=0.1)
+
+
 def test_the_export_is_the_same_in_another_process():
     words = ["opt", str(LOOP), "--emit", "egraph"]
     other = subprocess.check_output([*COMMAND, *words], env=ENVIRONMENT | {"PYTHONHASHSEED": "9"})

@@ -19,7 +19,7 @@ def main(args: Namespace) -> None:
     if args.split_input_file:
         _optimize_parts(args)
         return
-    best = inputs.best(args)
+    best = inputs.best(args, trace=args.emit in ("egraph", "dot"))
     result = _csl(best) if args.emit == "csl" else _text(best, args)
     if args.report:  # before the output, which is replaced only once nothing else can fail
         emit_json(best.report, args.report)

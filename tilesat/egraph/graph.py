@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 Row = tuple[Any, ...]
 Node = tuple[str, Row]
@@ -48,6 +48,14 @@ class Provenance:
         return sorted(found)
 
 
+class Shown(NamedTuple):
+    """A node, as `--emit egraph` writes it."""
+
+    label: str
+    cycles: float  # without those of its children
+    children: tuple[int, ...] | None = None  # if they are not the classes in its row
+
+
 @dataclass(frozen=True)
 class Graph:
     name: str  # the folder of `rules/` that made it
@@ -55,9 +63,9 @@ class Graph:
     saturation: Saturation
     provenance: Provenance = field(default_factory=Provenance)
     # What the graph's round knows of it, for `--emit egraph`: the classes that are extracted, and
-    # `describe(table, row) -> (label, cycles)` for one node without its children.
+    # `describe(table, row)`, which is None for a node that cannot be chosen.
     roots: tuple[int, ...] = ()
-    describe: Callable[[str, Row], tuple[str, float]] | None = None
+    describe: Callable[[str, Row], Shown | None] | None = None
 
     def __getitem__(self, table: str) -> tuple[Row, ...]:
         return self.tables[table].rows

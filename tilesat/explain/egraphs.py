@@ -4,9 +4,11 @@ import heapq
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
+from math import isfinite
 from typing import Any
 
-from tilesat.egraph.graph import Graph, Row
+from tilesat.egraph.graph import Graph, Row, Shown
 from tilesat.errors import InputError, unknown
 
 
@@ -29,6 +31,7 @@ def serialize(graphs: Sequence[Graph], only: str | None = None) -> dict[str, Any
     for index, graph in enumerate(graph for graph in graphs if only in (None, graph.name)):
         nodes = _nodes(graph)
         order = _class_order(nodes)
+        nodes = [node for node in nodes if all(child in order for child in node.children)]
         ids = {eclass: f"{graph.name}{index}-{place}" for eclass, place in order.items()}
         nodes.sort(key=lambda n: (order[n.eclass], n.label, [order[c] for c in n.children]))
         counts: dict[int, int] = defaultdict(int)
@@ -71,28 +74,25 @@ def to_dot(egraph: dict[str, Any]) -> str:
 def _nodes(graph: Graph) -> list[_Node]:
     tables = {name: table for name, table in graph.tables.items() if table.is_constructor}
     sorts = {table.sorts[-1] for table in tables.values()}
-    classes = {row[-1] for table in tables.values() for row in table.rows}
     nodes = []
     for name, table in tables.items():
         is_child = [sort in sorts for sort in table.sorts[:-1]]
         for row in table.rows:
-            label, cost = (
-                graph.describe(name, row) if graph.describe else _plain(name, row, is_child)
-            )
-            children = [
-                v for v, child in zip(row, is_child, strict=False) if child and v in classes
-            ]
-            nodes.append(_Node(label, float(cost), tuple(children), row[-1], table.sorts[-1]))
+            shown = graph.describe(name, row) if graph.describe else _plain(name, row, is_child)
+            if shown is not None and isfinite(shown.cycles):  # JSON has no infinity
+                label, cycles, children = shown
+                children = tuple(compress(row, is_child)) if children is None else children
+                nodes.append(_Node(label, float(cycles), children, row[-1], table.sorts[-1]))
     return nodes
 
 
-def _plain(name: str, row: Row, is_child: Sequence[bool]) -> tuple[str, float]:
+def _plain(name: str, row: Row, is_child: Sequence[bool]) -> Shown:
     values = [str(value) for value, child in zip(row, is_child, strict=False) if not child]
-    return " ".join([name, *values]), 1.0
+    return Shown(" ".join([name, *values]), 1.0)
 
 
 def _class_order(nodes: Sequence[_Node]) -> dict[int, int]:
-    """Number the classes from the leaves up, by what they hold and not by egglog's own numbers."""
+    """Number the classes that can be built, by what they hold and not by egglog's own numbers."""
     order: dict[int, int] = {}
     waiting = [len(set(node.children)) for node in nodes]
     users = defaultdict(list)
@@ -111,8 +111,6 @@ def _class_order(nodes: Sequence[_Node]) -> dict[int, int]:
             if not waiting[i]:
                 places = [order[child] for child in nodes[i].children]
                 heapq.heappush(ready, (places, nodes[i].label, nodes[i].eclass))
-    for node in sorted(nodes, key=lambda node: node.label):  # those that only a cycle reaches
-        order.setdefault(node.eclass, len(order))
     return order
 
 

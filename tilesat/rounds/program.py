@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import cast
 
 from xdsl.dialects.builtin import ModuleOp
@@ -14,8 +15,10 @@ from tilesat.egraph.program.translation import Unit
 from tilesat.extract import estimate
 from tilesat.extract.program.candidates import Candidates
 from tilesat.extract.program.classes import Classes, Member
+from tilesat.extract.program.exported import Exported
 from tilesat.extract.program.extractors import Extraction
 from tilesat.extract.program.selection import Selection, select
+from tilesat.lowering.program.copies import protect_tensors
 from tilesat.lowering.program.placement import Placement
 from tilesat.lowering.program.unit import Draft, draft
 from tilesat.options import Options
@@ -43,6 +46,7 @@ def simplify(module: ModuleOp, options: Options) -> Simplified:
     owners, extraction = list(_owners(module)), Extraction(options)
     graphs, decisions, saved = [], [], 0.0
     blocked: dict[Operation, list[Decision]] = {}
+    rewritten: dict[Operation, None] = {}
     for _ in range(_PASSES):
         blocks = [block for owner in owners for region in owner.regions for block in region.blocks]
         if not blocks:
@@ -53,12 +57,17 @@ def simplify(module: ModuleOp, options: Options) -> Simplified:
         blocked.update((owner, []) for owner in owners)
         for unit, owner in [(u, _owner_of(u, pending)) for u in current.program.units]:
             blocked[owner] += report.blocked(unit)
-            if current.improve(unit):
+            outcome = current.improve(unit)
+            if outcome is not _Outcome.KEPT:
+                rewritten[owner] = None
+            if outcome is _Outcome.REVEALS_MORE:
                 again[owner] = None
         graphs.append(current.graph())
         decisions += current.decisions
         saved += current.saved
         owners = list(again)
+    for owner in rewritten:
+        protect_tensors(owner)
     decisions += [decision for found in blocked.values() for decision in found]
     return Simplified(module, saved, tuple(graphs), (*decisions, *extraction.decisions()))
 
@@ -85,6 +94,12 @@ def _owner_of(unit: Unit, owners: set[Operation]) -> Operation:
     return op
 
 
+class _Outcome(Enum):
+    KEPT = auto()
+    REWRITTEN = auto()
+    REVEALS_MORE = auto()  # rewritten so that another pass may find more
+
+
 class _Pass:
     """One e-graph, and the rewriting of each unit from it."""
 
@@ -92,17 +107,16 @@ class _Pass:
         self.program, self._options, self._extraction = program, options, extraction
         self._classes = Classes(program.graph)
         self._replaced: dict[SSAValue, SSAValue] = {}
-        self._labels: dict[Member, float] = {}
+        self._exported = Exported(program.tables)
         self.decisions: list[Decision] = []
         self.saved = 0.0
 
     def graph(self) -> Graph:
-        roots = [self._classes.of_input[id] for unit in self.program.units for id in unit.roots]
-        describe = report.Labels(self.program.tables, self._labels)
-        return replace(self.program.graph, roots=tuple(dict.fromkeys(roots)), describe=describe)
+        exported = self._exported
+        return replace(self.program.graph, roots=tuple(exported.roots), describe=exported.describe)
 
-    def improve(self, unit: Unit) -> bool:
-        """Rewrite the unit if that is cheaper, and tell whether another pass may find more."""
+    def improve(self, unit: Unit) -> _Outcome:
+        """Rewrite the unit if that is cheaper."""
         block = cast(Block, unit.outline.root.block)
         candidates = Candidates(self._classes, unit, self.program.tables, self._options)
         try:
@@ -111,19 +125,21 @@ class _Pass:
             found = None
         if found is None:
             self.decisions.append(report.abandoned(block))
-            return False
+            return _Outcome.KEPT
         selection, new = found
-        self._labels.update(candidates.costs)
+        if self._options.trace:
+            self._exported.add(selection)
         before = list(estimate.terms(list(block.ops), self._options))
         after = list(estimate.terms(list(new.block.ops), self._options))
         if not is_better(before, after):
             new.discard()
-            return False
+            return _Outcome.KEPT
         self.decisions += report.changes(unit, selection, new, self.program.graph)
         self.saved += _gain(before, after) * estimate.frequency(cast(Operation, block.first_op))
         new.replace(block)
         self._replaced.update(new.exported)
-        return bool(candidates.fate) or _reveals_more(unit, selection, new)
+        more = candidates.fate or _reveals_more(unit, selection, new)
+        return _Outcome.REVEALS_MORE if more else _Outcome.REWRITTEN
 
     def _draft(self, unit: Unit, candidates: Candidates) -> tuple[Selection, Draft] | None:
         banned: set[Member] = set()

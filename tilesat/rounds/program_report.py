@@ -1,15 +1,13 @@
 """What the `program` round did, and what stood in its way, in words."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import cast
 
 from xdsl.ir import Block, Operation
 
 from tilesat.egraph.graph import Graph, Row
-from tilesat.egraph.program.nodes import Tables
 from tilesat.egraph.program.translation import Unit
-from tilesat.extract.program.classes import Member
 from tilesat.extract.program.selection import Selection
 from tilesat.ir.location import name_of, where
 from tilesat.lowering.program.unit import Draft
@@ -97,19 +95,3 @@ def _listed(decisions: Iterable[Decision]) -> list[Decision]:
         *found[:_MOST],
         {"round": "program", "at": "", "what": f"and {len(found) - _MOST} more"},
     ]
-
-
-class Labels:
-    """Names and costs of the graph's nodes, for export."""
-
-    def __init__(self, tables: Tables, costs: Mapping[Member, float]) -> None:
-        self._types = [str(type) for type in tables.types.items]
-        self._ops, self._costs = [op.name for op in tables.ops.items], costs
-
-    def __call__(self, table: str, row: Row) -> tuple[str, float]:
-        cost = self._costs.get((table, row[:-1]), 0.0)
-        if table in ("Un", "Bin", "Div"):
-            return f"{row[0]} : {self._types[row[1]]}", cost
-        if table == "Const":
-            return f"bits {row[1]} : {self._types[row[0]]}", cost
-        return self._ops[row[0]] if table == "Op" else table, cost

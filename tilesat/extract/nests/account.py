@@ -2,17 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from typing import Any
 
-from tilesat.egraph.graph import Row
+from tilesat.egraph.graph import Row, Shown
 from tilesat.egraph.nests.facts import LEVEL_NAMES, THREADS, Menu, Tile
 from tilesat.egraph.nests.kernel import Kernel
 from tilesat.extract.nests.nest import LoopNest, Pack, loop_sizes
 from tilesat.extract.nests.network import Kind, Network
 from tilesat.extract.nests.paths import Route
 from tilesat.extract.nests.prices import Prices
-
-_NEVER = 1e30  # JSON has no infinity
 
 
 @dataclass(frozen=True)
@@ -89,12 +88,12 @@ class Accountant:
     def _node(self, edge: int) -> tuple[str, Row]:
         return Kind(self.network.kind[edge]).table, self.network.rows[edge]
 
-    def describe(self, table: str, row: Row) -> tuple[str, float]:
-        """A label for a node of the graph, and its cycles when nothing is packed."""
+    def describe(self, table: str, row: Row) -> Shown | None:
+        """A node of the graph, with its cycles when nothing is packed. A `Nest` is only a name."""
         edge = self._edges.get((table, row))
-        if edge is None:  # a Nest only names its class, so no extractor should choose it
-            return f"box at level {row[0]}", _NEVER
-        return self._label(edge, {}), min(float(self.prices.total[0, edge]), _NEVER)
+        if edge is None or (cycles := float(self.prices.total[0, edge])) == inf:
+            return None
+        return Shown(self._label(edge, {}), cycles)
 
     @cached_property
     def _edges(self) -> dict[tuple[str, Row], int]:

@@ -40,7 +40,6 @@ class Candidates:
         self._outline, self._of = unit.outline, classes.of_input
         self._inputs = classes.inputs(unit.nodes)
         self._prices: dict[tuple[str, float], float] = {}
-        self.costs: dict[Member, float] = {}
         self.fate: dict[int, Member] = {}  # of the statements that are inlined or skipped
         self.frequency = {self._outline.root.id: 1.0}  # of the scopes that can run
         for statement in self._outline.statements.values():
@@ -61,7 +60,7 @@ class Candidates:
         for member in members:
             shape = self._shape(at, *member, usual)
             if shape is not None:
-                self.costs[member], id = shape.cost, self._inputs.get(member)
+                id = self._inputs.get(member)
                 origin = None if id is None else self._unit.nodes.origin.get(id)
                 detail = Detail(
                     member[1], len(shape.operands), id is not None, origin, shape.places

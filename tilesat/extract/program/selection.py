@@ -17,6 +17,7 @@ Extractor = Callable[[Problem], Sequence[int]]
 class Selection:
     """A node for each class that can be computed. Classes are numbered as in the problem."""
 
+    problem: Problem
     nodes: Sequence[Node]
     live: set[int]
     of_input: dict[int, int]  # the class of an input node's id
@@ -59,7 +60,7 @@ def select(
         id: number[at] for id in unit.nodes.defined if (at := classes.of_input[id]) in number
     }
     chosen = [nodes[i] for nodes, i in zip(problem.classes, choice, strict=True)]
-    return Selection(chosen, problem.live(choice), of_input, order, candidates.frequency)
+    return Selection(problem, chosen, problem.live(choice), of_input, order, candidates.frequency)
 
 
 def _explore(

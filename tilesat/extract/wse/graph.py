@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import networkx as nx
 
-from tilesat.egraph.graph import Graph, Row
+from tilesat.egraph.graph import Graph, Row, Shown
 from tilesat.egraph.stencils.expressions import READ
 from tilesat.egraph.stencils.facts import STEPS, use_counts
 from tilesat.egraph.stencils.ops import ARITHMETIC
@@ -117,22 +117,22 @@ def for_export(graph: StencilGraph, program: Program, cost: WseCost) -> Graph:
     """The graph with its roots, and a label and a price for each node, on the longest column."""
     table, depth = program.expressions, max(kernel.depth for kernel in program.kernels)
 
-    def describe(name: str, row: Row) -> tuple[str, float]:
+    def describe(name: str, row: Row) -> Shown:
         if name == "Read":
             entry = table[row[0]]
             label = f"{entry.leaf.buffer.name_hint or 'field'}{list(entry.leaf.offset)}"
-            return label, cost.move(depth, depth) if entry.is_remote else 0.0
+            return Shown(label, cost.move(depth, depth) if entry.is_remote else 0.0)
         if name == "Uniform":
             value = table.value(row[0])
             label = f"scalar {row[0]}" if value is None else str(value)
-            return label, cost.coefficient(table, row[0])
+            return Shown(label, cost.coefficient(table, row[0]))
         if name == "Exchange":
             stage, chunk, _ = row
             cycles = cost.exchange(program.kernels[stage].depth, chunk)
-            return f"stage{stage} in chunks of {chunk}", cycles
+            return Shown(f"stage{stage} in chunks of {chunk}", cycles)
         if name in ("OnArrival", "Before"):
-            return f"before level {row[0]}" if name == "Before" else "on arrival", 0.0
-        return ARITHMETIC[row[0]].builtin or row[0], cost.column_op(row[0], depth, depth)
+            return Shown(f"before level {row[0]}" if name == "Before" else "on arrival", 0.0)
+        return Shown(ARITHMETIC[row[0]].builtin or row[0], cost.column_op(row[0], depth, depth))
 
     tables = {n: rows for n, rows in graph.frozen.tables.items() if n not in ("Node", *STEPS)}
     roots = [graph.class_of[result] for kernel in program.kernels for result in kernel.results]

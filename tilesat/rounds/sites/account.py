@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from xdsl.ir import Operation
 
-from tilesat.egraph.graph import Graph, Row
+from tilesat.egraph.graph import Graph, Row, Shown
 from tilesat.egraph.sites.facts import Openings
 from tilesat.egraph.sites.survey import Survey
 from tilesat.extract.sites.paths import Form, Piece, spans
@@ -14,8 +14,6 @@ from tilesat.rounds.search import Decision
 from tilesat.rounds.sites.names import place_of, stage_names
 from tilesat.rounds.sites.prices import Pricer
 from tilesat.rounds.sites.segments import Pick, Segment
-
-_NEVER = 1e30  # the price of a node that only names its class
 
 
 class Account:
@@ -35,20 +33,20 @@ class Account:
         """The graph with the roots, labels and prices that exporting it needs."""
         stages_of, runs = spans(graph), {run.stages for run in self._survey.runs}
 
-        def describe(table: str, row: Row) -> tuple[str, float]:
+        def describe(table: str, row: Row) -> Shown | None:
             if table in ("Stage", "Inline", "Then"):
-                return table if table == "Then" else f"{table} {self.names[row[0]]}", 0.0
+                return Shown(table if table == "Then" else f"{table} {self.names[row[0]]}", 0.0)
             stages = stages_of[row[-1]]
             label = f"{table} {'..'.join(dict.fromkeys(self.names[stages[n]] for n in (0, -1)))}"
             if table == "Keep":
-                return label, self._pricer.as_written(stages)
+                return Shown(label, self._pricer.as_written(stages))
             label += f" on tiles of {self._openings.cuts[row[0]].size}" if row[0] else ""
             if table == "Schedule":
-                return label, self._pricer.piece(Piece(row[0], stages))
+                return Shown(label, self._pricer.piece(Piece(row[0], stages)))
             if table == "Loop":
                 pieces = tuple(Piece(row[0], range(stage, stage + 1)) for stage in stages)
-                return label, self._pricer.loop(pieces).overhead
-            return label, _NEVER
+                return Shown(label, self._pricer.loop(pieces).overhead)
+            return None  # `Stages` only names its class
 
         roots = [row[-1] for row in graph["Stages"] if row[0] == 0 and stages_of[row[-1]] in runs]
         return replace(graph, roots=tuple(roots), describe=describe)
