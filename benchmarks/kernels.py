@@ -14,6 +14,7 @@ for _name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # they can pin OpenBLAS
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import argparse
+import compileall
 import json
 import math
 import re
@@ -34,6 +35,7 @@ FOLDER = Path(__file__).parent / "kernels"
 OPTIONS = {"fast_math": True, "noalias": True}
 PEERS = ("numpy", "iree", "loops")
 SECONDS_A_TURN = 0.02
+COMPILATIONS = 3
 COMPILE = f"""
 import sys, time, pathlib, tilesat, tilesat.api.pipeline, tilesat.native.kernel
 start = time.process_time()
@@ -70,7 +72,13 @@ class Result:
 
 
 def usage_of(command) -> Usage | None:
-    """Run a compiler; None if it fails. A small process starts it, as a child inherits its peak."""
+    """The quickest of a few runs of a compiler; None if it fails."""
+    runs = [usage_once(command) for _ in range(COMPILATIONS)]
+    return None if None in runs else min(runs, key=lambda run: run.working_seconds or run.seconds)
+
+
+def usage_once(command) -> Usage | None:
+    """A small process starts the command, as a child inherits its parent's peak memory."""
     command = [sys.executable, "-c", STARTER, *command]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
@@ -195,6 +203,7 @@ def main() -> None:
     given = parser.parse_args()
     if unknown := set(given.names) - set(KERNELS):
         parser.error(f"no kernel {min(unknown)}; there are: {', '.join(KERNELS)}")
+    compileall.compile_dir(Path(tilesat.__file__).parent, quiet=1)  # as installing it does
     print("| Kernel | tilesat | NumPy | IREE | Loops | × best peer | Compile, s | Peak, MB |")
     print("|---" * 8 + "|")
     results = []

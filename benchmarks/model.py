@@ -28,6 +28,12 @@ from benchmarks.kernels_numpy import KERNELS
 
 SHORTLIST = 10
 FINAL_ROUNDS = 3  # times the rounds that all get
+UNSEEN = {  # shapes that the model was not fitted to, each with the kernel that it is like
+    "unseen/matmul": "matmul_1024",
+    "unseen/conv2d": "conv2d",
+    "unseen/transpose": "transpose",
+    "unseen/transpose_odd": "transpose",
+}
 DRAWS = 20  # for each candidate wanted, before a small space counts as exhausted
 
 
@@ -72,7 +78,7 @@ def measure(name, count, rounds):
     kernels = [candidate.compile() for candidate in chosen]
     given = random_arguments(path.read_text("utf-8"))
     arguments = [aligned(argument) for argument in given]
-    want = outcome(KERNELS[name](*arguments), arguments, given)
+    want = outcome(KERNELS[UNSEEN.get(name, name)](*arguments), arguments, given)
     for candidate, kernel in zip(chosen, kernels, strict=True):
         for argument, original in zip(arguments, given, strict=True):
             argument[...] = original
@@ -113,10 +119,10 @@ def plot(results, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", default=["matmul_1024", "conv2d", "transpose"])
+    parser.add_argument("names", nargs="*", default=["matmul_1024", "conv2d", "transpose", *UNSEEN])
     parser.add_argument("--candidates", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--plot", metavar="FILE")
+    parser.add_argument("--plot", metavar="FILE", help="of the first three kernels")
     arguments = parser.parse_args()
     print("| Kernel | Candidates | First choice | Best of the first ten | Rank correlation |")
     print("|---|---|---|---|---|")
@@ -129,7 +135,7 @@ def main():
             flush=True,
         )
     if arguments.plot:
-        plot(results, arguments.plot)
+        plot(results[:3], arguments.plot)
 
 
 if __name__ == "__main__":

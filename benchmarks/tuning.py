@@ -17,6 +17,7 @@ import numpy as np
 import optuna
 
 import tilesat
+from benchmarks.kernels import FOLDER
 from tilesat.ir.reading import parse
 from tilesat.tuning.arguments import Arguments
 from tilesat.tuning.bench import Program
@@ -32,9 +33,13 @@ def kernel(op, *shapes):
 
 
 KERNELS = {
-    "matmul": kernel("linalg.matmul", "96x384", "384x192", "96x192"),
-    "batch_matmul": kernel("linalg.batch_matmul", "8x48x128", "8x128x96", "8x48x96"),
-    "conv2d": kernel("linalg.conv_2d_nhwc_hwcf", "1x14x14x48", "3x3x48x96", "1x12x12x96"),
+    **{
+        name: (FOLDER / f"{name}.mlir").read_text("utf-8")
+        for name in ("matmul_1024", "conv2d", "transpose")
+    },
+    "small_matmul": kernel("linalg.matmul", "96x384", "384x192", "96x192"),
+    "small_batch_matmul": kernel("linalg.batch_matmul", "8x48x128", "8x128x96", "8x48x96"),
+    "small_conv2d": kernel("linalg.conv_2d_nhwc_hwcf", "1x14x14x48", "3x3x48x96", "1x12x12x96"),
 }
 
 
@@ -50,24 +55,25 @@ class Stopwatch:
         key = Program.of(candidate).digest()
         if key not in self.times:
             self.kernels[key] = candidate.compile()
-            self.times[key] = self.ratio(key, 3)
+            self.times[key] = self.ratio(key, 0, rounds=1)
             if self.times[key] < 1.5:
-                self.times[key] = self.ratio(key, 40)
+                self.times[key] = self.ratio(key, 0.15)
         return self.times[key]
 
     def best(self):
         """The best time, once the leaders have been timed for longer. Else it would be luck."""
         while new := set(sorted(self.times, key=self.times.get)[:10]) - self.confirmed:
-            samples = [[self.ratio(key, 15) for key in sorted(new)] for _ in range(15)]
+            samples = [[self.ratio(key, 0.04) for key in sorted(new)] for _ in range(15)]
             self.times.update(zip(sorted(new), np.median(samples, axis=0), strict=True))
             self.confirmed |= new
         return min(self.times.values())
 
-    def ratio(self, key, rounds):
-        kernel, yardstick = self.kernels[key], self.yardstick
-        return statistics.median(
-            self.seconds(kernel) / self.seconds(yardstick) for _ in range(rounds)
-        )
+    def ratio(self, key, seconds, rounds=2):
+        """The median over so many rounds, or as many as fit in `seconds`."""
+        ratios, end = [], time.monotonic() + seconds
+        while len(ratios) < rounds or time.monotonic() < end:
+            ratios.append(self.seconds(self.kernels[key]) / self.seconds(self.yardstick))
+        return statistics.median(ratios)
 
     def needed(self, programs):
         """(whether they never came near the best, how many trials it took or they had)."""
