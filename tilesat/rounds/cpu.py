@@ -11,7 +11,7 @@ from tilesat.egraph.graph import Graph
 from tilesat.extract.estimate import estimate
 from tilesat.extract.sites.ranking import cheapest_combinations
 from tilesat.options import Choice, Config, Options
-from tilesat.rounds.search import Decision, Output, Plan
+from tilesat.rounds.search import Decision, Output, Plan, added
 from tilesat.rounds.sites.forced import ForcedTiling
 from tilesat.rounds.sites.search import Sites
 from tilesat.rounds.sites.segments import Pick, Segment, Shortlists
@@ -24,6 +24,7 @@ class _Part:
     pick: Pick
     config: Config
     decisions: tuple[Decision, ...]
+    causes: Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -87,9 +88,8 @@ class CpuSearch:
         return split
 
     def _part(self, segment: Segment, pick: Pick, pins: Config) -> _Part:
-        return _Part(
-            pick, segment.config(pick, pins), tuple(self._sites.account.decisions(segment, pick))
-        )
+        decisions = tuple(self._sites.account.decisions(segment, pick))
+        return _Part(pick, segment.config(pick, pins), decisions, segment.causes(pick))
 
     def _plan(self, parts: Sequence[_Part]) -> Plan:
         if self._forced:
@@ -101,5 +101,6 @@ class CpuSearch:
                 *(decision for part in parts for decision in part.decisions),
                 *self._sites.account.blocked,
             ),
+            added((1.0, part.causes) for part in parts),
             tuple(part.pick for part in parts),
         )

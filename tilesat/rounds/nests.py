@@ -36,6 +36,7 @@ class Schedule:
     summary: str
     rules: tuple[str, ...]  # that made its nodes, if the search was traced
     table: tuple[Mapping[str, Any], ...]  # a row for each loop, with its cycles by cache level
+    causes: Mapping[str, float]  # as `Plan.causes`
 
     @property
     def is_untouched(self) -> bool:
@@ -98,6 +99,7 @@ class Schedules:
                     accountant.summary(nest),
                     tuple(provenance.rules_behind(accountant.nodes(route))),
                     accountant.table(route, nest),
+                    accountant.causes(route),
                 )
 
     def _conflict(self, pins: Config) -> str:

@@ -1,6 +1,6 @@
 """What a back end offers to `Space`: knobs, plans, and the program of a plan."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -24,6 +24,17 @@ class Plan:
     config: Config  # a value for every knob; `best(config)` is this plan again
     cost: float  # predicted cycles of the whole module
     decisions: tuple[Decision, ...] = ()
+    # The part of `cost` that each term of the model adds. Tuning learns how far to trust each.
+    causes: Mapping[str, float] = field(default_factory=dict)
+
+
+def added(causes: Iterable[tuple[float, Mapping[str, float]]]) -> dict[str, float]:
+    """The sum of some `Plan.causes`, each times a weight."""
+    total: dict[str, float] = {}
+    for weight, each in causes:
+        for cause, cycles in each.items():
+            total[cause] = total.get(cause, 0.0) + weight * cycles
+    return total
 
 
 @dataclass(frozen=True)

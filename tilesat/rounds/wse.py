@@ -26,7 +26,7 @@ from tilesat.extract.wse.terms import as_written
 from tilesat.extract.wse_machine import Machine, machine_named
 from tilesat.ir.location import error_at, where
 from tilesat.options import Choice, Config, Options
-from tilesat.rounds.search import Output, Plan, Search
+from tilesat.rounds.search import Output, Plan, Search, added
 
 _Choices = tuple[Choices, ...]
 
@@ -204,7 +204,8 @@ class WseSearch:
             graph.rules_behind(pe.stages[index].terms, index, choices[index].chunk)
             for index, graph in enumerate(self._stages)
         ]
-        return Plan(config, pe.cycles, decisions(pe, config, rules))
+        causes = added((1.0, stage.cycles) for stage in pe.stages)
+        return Plan(config, pe.cycles, decisions(pe, config, rules), causes)
 
     def _pe_plan(self, choices: _Choices) -> PePlan:
         return PePlan(self._program, self._stage_plans(choices), self._cost.machine)

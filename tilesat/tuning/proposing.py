@@ -6,7 +6,7 @@ model completes every variation, so that none is spent on a program that it know
 """
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import median
 
 import numpy as np
@@ -16,7 +16,7 @@ from tilesat.errors import Infeasible
 from tilesat.options import Choice, Config
 from tilesat.tuning.bench import Program
 from tilesat.tuning.log import Trial
-from tilesat.tuning.ranking import Ranking
+from tilesat.tuning.ranking import Point, Ranking
 
 _SHORTLIST = 16
 _SINGLE_PINS = 96  # at most this many knob values get the best program that has them
@@ -32,7 +32,8 @@ class Proposer:
         self._free = [name for name, choices in self._knobs.items() if len(choices) > 1]
         self._ranking = Ranking(self._knobs, {})
         self._pool: list[Candidate] = []
-        self._configs: set[tuple[Choice, ...]] = set()  # all that have been in the pool or tried
+        # For every config that has been in the pool or tried:
+        self._causes: dict[tuple[Choice, ...], Mapping[str, float]] = {}
         self._programs: set[str] = set()  # digests of those tried or being tried
         self._listed = 0  # how far down the model's ranking the pool has been filled
 
@@ -42,7 +43,8 @@ class Proposer:
         """A program that has been neither tried nor proposed, or None if there is no other."""
         self._programs.update(trial.program for trial in trials)
         known = [trial for trial in trials if self.fits(trial.config)]
-        self._configs.update(self._key(trial.config) for trial in known)
+        for trial in known:
+            self._recall(trial.config)
         known.sort(key=lambda trial: (trial.measured is None, trial.measured))
         if not self._listed:
             self._start()
@@ -66,9 +68,9 @@ class Proposer:
         # A trial that is still running is taken to be ordinary, which steers the next elsewhere.
         rate = median(rates) if rates else 1.0
         promise = self._ranking.promise(
-            [(trial.config, trial.predicted) for trial in (*trials, *running)],
+            [self._point(trial) for trial in (*trials, *running)],
             [t.measured for t in trials] + [rate * max(t.predicted, 1) for t in running],
-            [(candidate.config, candidate.cost) for candidate in pool],
+            [Point(each.config, each.cost, self._causes[self._key(each.config)]) for each in pool],
         )
         return [pool[i] for i in np.argsort(-promise, kind="stable")]
 
@@ -121,9 +123,20 @@ class Proposer:
 
     def _add(self, candidate: Candidate) -> None:
         key = self._key(candidate.config)
-        if key not in self._configs:
-            self._configs.add(key)
+        if key not in self._causes:
+            self._causes[key] = candidate._plan.causes if candidate._plan else {}
             self._pool.append(candidate)
+
+    def _recall(self, config: Config) -> None:
+        """Note a config that an earlier run tried."""
+        if (key := self._key(config)) not in self._causes:
+            try:
+                self._causes[key] = self._space._plan({n: config[n] for n in self._free}).causes
+            except Infeasible:  # under another cost model
+                self._causes[key] = {}
+
+    def _point(self, trial: Trial) -> Point:
+        return Point(trial.config, trial.predicted, self._causes[self._key(trial.config)])
 
     def _key(self, config: Config) -> tuple[Choice, ...]:
         return tuple(config[name] for name in self._free)

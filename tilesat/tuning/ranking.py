@@ -1,13 +1,14 @@
 """The cost model's ranking, refitted to what has been measured.
 
 A Gaussian process models log time. Before any trial, it expects log time to follow the log of the
-predicted cost. Each trial then corrects the slope, the effect of each knob on its own, and the
-neighbourhood of the config that was measured.
+predicted cost. Each trial then corrects the slope, the weight of each term of the cost model, the
+effect of each knob on its own, and the neighbourhood of the config that was measured.
 """
 
 import math
 from collections.abc import Mapping, Sequence
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,14 +16,21 @@ from numpy.typing import NDArray
 from tilesat.options import Choice, Config
 
 Floats = NDArray[np.float64]
-Point = tuple[Config, float]  # a config and its predicted cycles
 
 _SLOPE_DOUBT = 0.4  # the standard deviation of the slope around 1
+_CAUSE_DOUBT = 0.75  # and that of the weight of one term of the model
+_WORTHWHILE = 0.04  # a gain counts only beyond this, or trials would go to the best's near twins
 _SIZE_REACH = 1.5  # sizes that differ by this many doublings are only loosely alike
 # The fit picks the likeliest of these: how much the model misses, and how noisy a timing is.
 _MISSES, _NOISES = (0.04, 0.1, 0.25, 0.6), (0.01, 0.03, 0.1)
 _EFFECTS = 0.003, 0.1  # no knob is taken to matter less, or more
 _FAILED = math.log(2)  # a failed trial counts as this much slower than expected
+
+
+class Point(NamedTuple):
+    config: Config
+    cycles: float  # predicted
+    causes: Mapping[str, float]  # as `Plan.causes`
 
 
 class Ranking:
@@ -44,15 +52,17 @@ class Ranking:
         """How much each of `untried` is expected to gain on the best of `times`, if any is good."""
         good = np.array([time is not None for time in times])
         logs = np.log([max(time or 0.0, 1e-30) for time in times])
-        model, new_model = (np.log([max(c, 1.0) for _, c in points]) for points in (tried, untried))
+        model, new_model = (np.log([max(p.cycles, 1) for p in side]) for side in (tried, untried))
         misses = logs - model
         level = float(np.median(misses[good]))
         misses = np.where(good, misses - level, _FAILED)
 
         centre = model[good].mean()
         # Bounded, since no doubt about the slope makes a far costlier program worth a trial.
-        slope, new_slope = (_SLOPE_DOUBT * np.tanh(m - centre) for m in (model, new_model))
-        alike, trend = self._alike(tried, tried), 1 + np.outer(slope, slope)
+        slopes = _SLOPE_DOUBT * np.tanh(np.concatenate([model, new_model]) - centre)
+        shares = _CAUSE_DOUBT * _shares([*tried, *untried])
+        old, new = np.split(np.column_stack([np.ones(len(slopes)), slopes, shares]), [len(tried)])
+        alike, trend = self._alike(tried, tried), old @ old.T
         miss, noise = max(
             product(_MISSES, _NOISES),
             key=lambda s: _likelihood(
@@ -60,19 +70,27 @@ class Ranking:
             ),
         )
         inverse = np.linalg.inv(trend + miss**2 * alike + noise**2 * np.eye(len(logs)))
-        cross = 1 + np.outer(new_slope, slope) + miss**2 * self._alike(untried, tried)
+        cross = new @ old.T + miss**2 * self._alike(untried, tried)
         mean = new_model + level + cross @ inverse @ misses
-        variance = 1 + new_slope**2 + miss**2 - np.sum(cross @ inverse * cross, axis=1)
-        return _expected_gain(logs[good].min() - mean, np.sqrt(np.maximum(variance, 1e-12)))
+        variance = np.sum(new**2, axis=1) + miss**2 - np.sum(cross @ inverse * cross, axis=1)
+        margin = logs[good].min() - _WORTHWHILE - mean
+        return _expected_gain(margin, np.sqrt(np.maximum(variance, 1e-12)))
 
     def _alike(self, rows: Sequence[Point], columns: Sequence[Point]) -> Floats:
         """From 0 to 1: half for how many knobs agree, and half for nearly all agreeing."""
         distance = np.zeros((len(rows), len(columns)))
         for knob, (name, choices) in enumerate(self._knobs.items()):
             index = {choice: i for i, choice in enumerate(choices)}
-            a, b = ([index[config[name]] for config, _ in side] for side in (rows, columns))
+            a, b = ([index[point.config[name]] for point in side] for side in (rows, columns))
             distance += self._weights[knob] * (1 - self._likeness[knob][np.ix_(a, b)])
         return np.asarray(0.5 * (1 - distance) + 0.5 * np.exp(-5 * distance))
+
+
+def _shares(points: Sequence[Point]) -> Floats:
+    """[point, cause]: the share of the predicted cycles."""
+    causes = sorted({cause for point in points for cause in point.causes})
+    cycles = np.array([[point.causes.get(cause, 0.0) for cause in causes] for point in points])
+    return np.asarray(cycles / [[max(point.cycles, 1)] for point in points])
 
 
 def _likeness(choices: tuple[Choice, ...]) -> Floats:

@@ -1,5 +1,6 @@
 """A nest in words and as a table, for reports."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
@@ -45,6 +46,18 @@ class Accountant:
                 }
             )
         return tuple(rows)
+
+    def causes(self, route: Route) -> dict[str, float]:
+        """The cycles of the work of each kind of node, and of its misses in each cache."""
+        found: dict[str, float] = defaultdict(float)
+        for position, (edge, packing) in enumerate(route):
+            kind = Kind(self.network.kind[edge]).table
+            scale = float(self.prices.scale[route[0][0]]) if position else 1.0
+            misses = self.prices.misses[packing, :, edge].tolist()
+            found[kind] += scale * (float(self.prices.total[packing, edge]) - sum(misses))
+            for level, cycles in enumerate(misses, 1):
+                found[f"{kind} L{level}"] += scale * cycles
+        return found
 
     def _label(self, edge: int, sizes: dict[int, int]) -> str:
         network = self.network

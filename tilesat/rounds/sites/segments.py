@@ -16,6 +16,7 @@ from tilesat.extract.sites.paths import Form, Piece
 from tilesat.extract.sites.ranking import cheapest_combinations
 from tilesat.options import Choice, Config
 from tilesat.rounds.nests import Schedule
+from tilesat.rounds.search import added
 from tilesat.rounds.sites.prices import Priced, Pricer
 
 
@@ -86,6 +87,13 @@ class Segment:
         for piece, schedule in pick.schedules.items():
             chosen.update((self._knob(piece, knob), v) for knob, v in schedule.config.items())
         return {name: pins.get(name, chosen[name]) for name in self.knobs}
+
+    def causes(self, pick: Pick) -> dict[str, float]:
+        return added(
+            (self._priced[piece].runs / step.threads, pick.schedules[piece].causes)
+            for step in pick.form
+            for piece in step.pieces
+        )
 
     def knobs_of(self, piece: Piece) -> list[str]:
         return [self._knob(piece, knob) for knob in self._priced[piece].schedules.knobs]
