@@ -28,11 +28,11 @@ from benchmarks.kernels_numpy import KERNELS
 
 SHORTLIST = 10
 FINAL_ROUNDS = 3  # times the rounds that all get
-UNSEEN = {  # shapes that the model was not fitted to, each with the kernel that it is like
-    "unseen/matmul": "matmul_1024",
-    "unseen/conv2d": "conv2d",
-    "unseen/transpose": "transpose",
-    "unseen/transpose_odd": "transpose",
+OTHER_SHAPES = {  # that the model was not fitted to, each with the kernel that it is like
+    "other/matmul": "matmul_1024",
+    "other/conv2d": "conv2d",
+    "other/transpose": "transpose",
+    "other/transpose_odd": "transpose",
 }
 DRAWS = 20  # for each candidate wanted, before a small space counts as exhausted
 
@@ -78,7 +78,7 @@ def measure(name, count, rounds):
     kernels = [candidate.compile() for candidate in chosen]
     given = random_arguments(path.read_text("utf-8"))
     arguments = [aligned(argument) for argument in given]
-    want = outcome(KERNELS[UNSEEN.get(name, name)](*arguments), arguments, given)
+    want = outcome(KERNELS[OTHER_SHAPES.get(name, name)](*arguments), arguments, given)
     for candidate, kernel in zip(chosen, kernels, strict=True):
         for argument, original in zip(arguments, given, strict=True):
             argument[...] = original
@@ -119,7 +119,9 @@ def plot(results, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("names", nargs="*", default=["matmul_1024", "conv2d", "transpose", *UNSEEN])
+    parser.add_argument(
+        "names", nargs="*", default=["matmul_1024", "conv2d", "transpose", *OTHER_SHAPES]
+    )
     parser.add_argument("--candidates", type=int, default=200)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--plot", metavar="FILE", help="of the first three kernels")

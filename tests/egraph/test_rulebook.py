@@ -7,6 +7,7 @@ import pytest
 from tilesat import InputError
 from tilesat.egraph import rulebook
 from tilesat.egraph.engine import saturate
+from tilesat.egraph.queries import without_idle_rules
 from tilesat.options import Options
 
 SCHEMA = """\
@@ -100,3 +101,17 @@ def test_tracing_credits_each_node_to_its_rule_and_changes_nothing(mine):
     assert credits("Var") == [[]]
     assert credits("Mul") == [["add-zero"], ["add-zero", "swap"]]
     assert credits("Add") == [["add-zero"], ["add-zero", "double"]]
+
+
+def test_a_rule_that_the_facts_cannot_reach_is_compiled_once_they_can(tmp_path):
+    later = '(relation Late (i64)) (rule ((Late i)) ((Num i)) :ruleset load :name "load-late")'
+    (tmp_path / "lazy").mkdir()
+    (tmp_path / "lazy/schema.egg").write_text(SCHEMA + later)
+    lean = without_idle_rules(rulebook.commands("lazy"), ["Late"])
+    assert [command.name for command in lean if command.name] == ["load-late"]
+
+    first = saturate("lazy", {"Late": [(7,)]}, Options())
+    assert first.saturation.matches == {"double": 0, "add-zero": 0}
+    second = saturate("lazy", {"Input": [(1,)], "Late": [(7,)]}, Options())
+    assert all(second.saturation.matches.values())
+    assert 7 in [number for number, _ in second["Num"]]

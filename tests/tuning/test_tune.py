@@ -121,6 +121,21 @@ def test_it_learns_what_the_model_misses(space):
     assert len({trial.program for trial in best.trials}) == 25
 
 
+def test_it_soon_doubts_a_term_of_the_model():
+    image, filters, out = (f"memref<{s}xf32>" for s in ("1x14x14x48", "3x3x48x96", "1x12x12x96"))
+    text = f"""func.func @f(%a: {image}, %b: {filters}, %c: {out}) {{
+      linalg.conv_2d_nhwc_hwcf ins(%a, %b : {image}, {filters}) outs(%c : {out})
+      return
+    }}"""
+    space = tilesat.explore(text, target="avx2", fast_math=True, noalias=True)
+
+    def packs(candidate):
+        return candidate.config["conv_2d_nhwc_hwcf.pack.in1"] != "none"
+
+    assert all(map(packs, space.top(16)))
+    assert not packs(tilesat.tune(space, lambda c: c.cost * (1.08 if packs(c) else 1), 8, **QUICK))
+
+
 def test_a_small_space_is_exhausted_and_no_program_is_timed_twice(space):
     config = space.best().config
     other = space.top(2)[1].config
