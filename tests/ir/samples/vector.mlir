@@ -41,6 +41,8 @@ func.func @registers(%x: f32, %i: index) {
     iterator_types = ["reduction"]
   } %v, %0, %x : vector<4xf32>, vector<4xf32> into f32
   %18 = vector.vscale
+  %19 = vector.mask %15 { vector.reduction <add>, %v : vector<4xf32> into f32 } : vector<4xi1> -> f32
+  %20 = vector.mask %15, %0 { vector.yield %v : vector<4xf32> } : vector<4xi1> -> vector<4xf32>
   vector.print %v : vector<4xf32> punctuation <comma>
   vector.print str "done\0A"
   return

@@ -311,3 +311,15 @@ def test_attributes_and_locations_survive():
     assert re.search(
         r'(?s)muli %x, %y \{mine = 1.*loc\("a.py":3:4\).*scf.for.*\{unroll = 2', optimized(body)
     )
+
+
+def test_a_masked_op_stays_under_its_mask():
+    masked = (
+        "%mask = vector.create_mask %i : vector<2xi1>;"
+        "%both = vector.broadcast %x : i32 to vector<2xi32>;"
+        "vector.mask %mask { vector.transfer_write %both, %A[%c0] {in_bounds = [true]}"
+        " : vector<2xi32>, memref<8xi32> } : vector<2xi1>; %v = load %A[%c1]"
+    )
+    text = optimized(loop(masked))
+    assert shorthand.meets(text, "vector.broadcast* 0, vector.transfer_write* 1, memref.load* 1")
+    assert re.search(r"vector.mask %\w+ \{\s+vector.transfer_write", text)

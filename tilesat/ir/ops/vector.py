@@ -11,14 +11,15 @@ from xdsl.dialects.builtin import (
     VectorType,
 )
 from xdsl.dialects.vector import CombiningKindAttr, CombiningKindFlag
-from xdsl.ir import Attribute
+from xdsl.ir import Attribute, Block
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from tilesat.ir.constants import verbatim
 from tilesat.ir.limits import MAX_OPS
-from tilesat.ir.ops.checks import check_permutation, holes_filled, same_elements
-from tilesat.ir.ops.definition import Check, Definition
+from tilesat.ir.ops import regions
+from tilesat.ir.ops.checks import check_permutation, check_types, holes_filled, same_elements
+from tilesat.ir.ops.definition import ONE_BLOCK, Check, Definition
 from tilesat.ir.ops.fields import Draft, Fields, require
 from tilesat.ir.ops.form import Piece, print_types
 from tilesat.ir.ops.properties import (
@@ -127,6 +128,39 @@ def _types_of(*names: str) -> Callable[[Printer, Fields], None]:
     return lambda printer, op: print_types(printer, [op[name][0] for name in names])
 
 
+def _read_masked(parser: Parser, draft: Draft) -> None:
+    """The text leaves out a yield of the masked op's results."""
+    draft.regions.append(region := parser.parse_region())
+    if not region.blocks:
+        region.add_block(Block())
+    last = region.block.last_op
+    if last is None or last.name != _YIELD.name:
+        region.block.add_op(_YIELD.create([last.results if last else ()]))
+
+
+def _print_masked(printer: Printer, op: Fields) -> None:
+    is_empty = len(op.block().ops) == 1
+    printer.print_region(op.op.regions[0], print_block_terminators=is_empty)
+
+
+def _read_mask_results(parser: Parser, draft: Draft) -> None:
+    draft.types["results"] = types = regions.read_result_types(parser)
+    draft.types["passthru"] = types[: len(draft.operands.get("passthru", ()))]
+
+
+def _print_mask_results(printer: Printer, op: Fields) -> None:
+    regions.print_result_types(printer, op["results"])
+
+
+def _check_mask(op: Fields) -> None:
+    *masked, end = op.block().ops
+    require(len(masked) <= 1 and not op.block().args, "can mask only one op")
+    yields_all = not masked or tuple(end.operands) == masked[0].results
+    require(yields_all, "must yield the results of the op that it masks")
+    check_types("what its body yields", end.operand_types, op.types("results"))
+
+
+_YIELD = regions.terminator("vector.yield", "vector.mask")
 _KIND = bracketed(CombiningKindAttr)
 _ADDING = bracketed(CombiningKindAttr, CombiningKindAttr(CombiningKindFlag.ADD))
 _ITERATOR = named("#vector.iterator_type<{}>", "parallel reduction")
@@ -245,6 +279,20 @@ OPS = [
         {"source": VECTOR, "initial": VECTOR},
         {"dest": same("source"), "accumulated": same("initial")},
         {"kind": _KIND, "reduction_dim": I64, "inclusive": BOOLEAN},
+    ),
+    _YIELD,
+    Definition(
+        "vector.mask",
+        " {mask}(?, {passthru}?) {masked}{attrs} : {mask:type}{arrow}",
+        {"mask": VECTOR, "passthru?": ANY},
+        {"results*": ANY},
+        checks=[_check_mask],
+        regions={"body": ONE_BLOCK},
+        ends_with=_YIELD.name,
+        pieces={
+            "masked": Piece(_read_masked, _print_masked),
+            "arrow": Piece(_read_mask_results, _print_mask_results),
+        },
     ),
     Definition("vector.step", "{attrs} : {result:type}", results={"result": VECTOR}),
     Definition("vector.vscale", "{attrs}", results={"result": INDEX}),
