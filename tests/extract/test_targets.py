@@ -52,6 +52,11 @@ def test_a_bad_file_is_refused_with_its_name(contents, message, tmp_path):
     assert "mine.json" in str(raised.value)
 
 
+def test_a_whole_number_may_have_a_point(tmp_path):
+    target = load(tmp_path, '{"format": 1.0, "caches": [{"size": 49152.0, "latency": 5.0}]}')
+    assert repr((target.caches[0].size, target.caches[0].latency)) == "(49152, 5.0)"
+
+
 def test_an_unknown_name_or_a_missing_file():
     with pytest.raises(InputError, match="did you mean 'avx512'"):
         cpu_target(Options(target="avx-512"))

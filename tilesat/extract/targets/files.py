@@ -20,11 +20,16 @@ _MOST_CACHES = 4
 def read_target(path: Path) -> CpuTarget:
     text = read_text(path)
     try:
-        return _target(json.loads(text), path.stem)
+        return _target(json.loads(text, parse_float=_number), path.stem)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}:{error.lineno}: a target file is JSON: {error.msg}") from None
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _number(text: str) -> int | float:
+    """JSON has one kind of number, so 32768.0 is a size too."""
+    return int(value) if (value := float(text)).is_integer() else value
 
 
 def _target(data: Any, name: str) -> CpuTarget:
