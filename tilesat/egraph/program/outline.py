@@ -6,6 +6,7 @@ program order from one counter, so `x.id < statement.id` says that scope `x` lie
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import cast
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ShapedType
 from xdsl.ir import Block, Operation, SSAValue
@@ -40,6 +41,10 @@ class Scope:
     end: int = 0
     entry: "Point" = field(init=False)
     steps: list["Step"] = field(default_factory=list)
+
+    @property
+    def terminator(self) -> Operation:
+        return cast(Operation, cast(Block, self.block).last_op)
 
     @property
     def parent(self) -> "Scope | None":

@@ -43,7 +43,7 @@ class Structures(Translation):
         carried = self.memory.enter(statement)
         cells = [nodes.reserve(0) for _ in carried]
         ends = self.arm(body, carried, cells)
-        nexts = self.hand_on(_terminator(body).operands)
+        nexts = self.hand_on(body.terminator.operands)
         home = nodes.home[self.header(statement)]
         for theta, init, next in zip(thetas, inits, nexts, strict=True):
             nodes.define(theta, "Theta", s, init, next)
@@ -65,7 +65,7 @@ class Structures(Translation):
         exits = self.memory.states(carried)
         # What the first region opened must be in memory if the loop ends here.
         self.memory.settle(mark, carried, last_position(before), before)
-        condition, *passed = _terminator(before).operands
+        condition, *passed = before.terminator.operands
         statement.tests, forwarded = self.uses([condition]), self.hand_on(passed)
         first: dict[SSAValue, int] = dict(zip(_block(before).args, inits, strict=True))
         enters = self._on_entry(condition, _block(before), first, _MAX_DEPTH)
@@ -77,7 +77,7 @@ class Structures(Translation):
         self.steps(after)
         ends = self.memory.states(carried)
         self.memory.end(mark, carried, last_position(after), after)
-        nexts = self.hand_on(_terminator(after).operands)
+        nexts = self.hand_on(after.terminator.operands)
         home = nodes.home[self.header(statement)]
         for theta, init, next in zip(thetas, inits, nexts, strict=True):
             nodes.define(theta, "Theta", s, init, next)
@@ -103,7 +103,7 @@ class Structures(Translation):
             self.foresee(arm.entry, taken)
             with self.assuming(condition, bits):
                 states.append(self.arm(arm, carried))
-                yields.append(self.hand_on(_terminator(arm).operands) if arm.block else [])
+                yields.append(self.hand_on(arm.terminator.operands) if arm.block else [])
         home = nodes.home[self.header(statement)]
         statement.members = [
             nodes.add("Gamma", s, *pair, home=home) for pair in zip(*yields, strict=True)
@@ -252,10 +252,6 @@ class Structures(Translation):
 
 def _block(scope: Scope) -> Block:
     return cast(Block, scope.block)
-
-
-def _terminator(scope: Scope) -> Operation:
-    return cast(Operation, _block(scope).last_op)
 
 
 def _can_narrow(init: SSAValue, inserts: list[Operation]) -> bool:

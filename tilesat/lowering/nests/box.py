@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from itertools import product
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import IntegerAttr, MemRefType, i1, i32, i64
+from xdsl.dialects.builtin import IntegerAttr, i1, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
+from tilesat.ir.shapes import element_type
 from tilesat.lowering.nests import vectors
 from tilesat.lowering.nests.code import Code, Index
 from tilesat.lowering.nests.views import View
@@ -201,5 +202,4 @@ def _moved(point: Offsets, dim: int, distance: int) -> Offsets:
 
 
 def _element(view: View) -> Attribute:
-    kind = view.memref.type
-    return kind.element_type if isinstance(kind, MemRefType) else kind
+    return element_type(view.memref.type)

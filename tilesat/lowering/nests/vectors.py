@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import DenseArrayBase, VectorType, i64
 from xdsl.ir import Attribute, SSAValue
 
 from tilesat.egraph.nests.body import element_bytes
+from tilesat.ir.shapes import element_type
 from tilesat.lowering.nests.code import Code
 
 _BLOCK_BYTES = 16  # shuffles within such a block, and of whole blocks, are single instructions
@@ -27,10 +28,6 @@ def width_of(value: SSAValue) -> int | None:
     return value.type.get_shape()[0] if isinstance(value.type, VectorType) else None
 
 
-def element_of(value: SSAValue) -> Attribute:
-    return value.type.element_type if isinstance(value.type, VectorType) else value.type
-
-
 def widen(code: Code, value: SSAValue, width: int | None) -> SSAValue:
     """`value` in every lane, unless it is a vector already or no vector is wanted."""
     if width is None or width_of(value) is not None:
@@ -44,7 +41,7 @@ def widen(code: Code, value: SSAValue, width: int | None) -> SSAValue:
 def shuffle(code: Code, left: SSAValue, right: SSAValue, lanes: Iterable[int]) -> SSAValue:
     """The given lanes of `left` followed by `right`."""
     mask = list(lanes)
-    kind = vector_type(element_of(left), len(mask))
+    kind = vector_type(element_type(left.type), len(mask))
     return code.value("vector.shuffle", [left, right], kind, mask=_numbers(*mask))
 
 
@@ -58,7 +55,9 @@ def resize(code: Code, value: SSAValue, width: int) -> SSAValue:
 
 def extract(code: Code, vector: SSAValue, lane: int) -> SSAValue:
     position = _numbers(lane)
-    return code.value("vector.extract", [vector, []], element_of(vector), static_position=position)
+    return code.value(
+        "vector.extract", [vector, []], element_type(vector.type), static_position=position
+    )
 
 
 def insert(code: Code, scalar: SSAValue, vector: SSAValue, lane: int) -> SSAValue:
@@ -73,7 +72,7 @@ def transpose(code: Code, rows: Sequence[SSAValue]) -> list[SSAValue]:
     which transposes every block, and the others exchange whole blocks.
     """
     side, rows = len(rows), list(rows)
-    block = min(side, max(1, _BLOCK_BYTES // element_bytes(element_of(rows[0]))))
+    block = min(side, max(1, _BLOCK_BYTES // element_bytes(element_type(rows[0].type))))
     for _ in range(block.bit_length() - 1):
         zipped = []
         for group in range(0, side, block):

@@ -130,7 +130,7 @@ class Structures(Walk):
                     starts.append(placement.constant(value.type))
                     block.insert_arg(value.type, len(block.args))
                 results[at] = (yielded[value], needs)
-            block.add_op(like(_terminator(body), nexts))
+            block.add_op(like(body.terminator, nexts))
         loop = like(op, [*bounds, *starts], [value.type for value in starts], [Region(block)])
         if "operandSegmentSizes" in loop.properties:
             sizes = mixed.integers(loop.properties["operandSegmentSizes"])
@@ -160,10 +160,10 @@ class Structures(Walk):
                 passed.append(value)
             with self._arm(after, second):
                 self.steps(after)
-                second.add_op(like(_terminator(after), self._nexts(statement, list(slots), inits)))
+                second.add_op(like(after.terminator, self._nexts(statement, list(slots), inits)))
         regions = [Region(first), Region(second)]
         _forward(first, second, passed)
-        first.add_op(like(_terminator(before), [condition, *passed]))
+        first.add_op(like(before.terminator, [condition, *passed]))
         starts = [init.values[0] for init in inits]
         loop = like(statement.op, starts, [value.type for value in passed], regions)
         _name_results(loop, statement.op, list(lasts.values()))
@@ -182,7 +182,7 @@ class Structures(Walk):
                     values.append(value)
                     needs[at] |= unmet
             is_wanted = side == 0 or values or block.first_op is not None
-            block.add_op(like(_terminator(arm if arm.block else statement.arms[0]), values))
+            block.add_op(like((arm if arm.block else statement.arms[0]).terminator, values))
             regions.append(Region([block] if is_wanted else []))
         branch = like(statement.op, operands, [value.type for value in values], regions)
         _name_results(branch, statement.op, list(gammas.values()))
@@ -229,7 +229,7 @@ class Structures(Walk):
             for n in steps
         ]
         forall = ForallOp(lower, upper, steps, inits, Region(block), op.properties.get("mapping"))
-        for new, old in (forall, op), (cast(Operation, block.last_op), _terminator(body)):
+        for new, old in (forall, op), (cast(Operation, block.last_op), body.terminator):
             new.attributes, new.location = dict(old.attributes), old.location
         _name_results(forall, op, indices)
         return forall, {at: (i, NO_NEEDS) for i, at in enumerate(gathers)}
@@ -270,10 +270,6 @@ def _on_behalf_of(at: int) -> Iterator[None]:
     except Conflict as conflict:
         conflict.path.append(at)
         raise
-
-
-def _terminator(scope: Scope) -> Operation:
-    return cast(Operation, cast(Block, scope.block).last_op)
 
 
 def _name_results(op: Operation, origin: Operation, indices: Sequence[int | None]) -> None:
