@@ -55,7 +55,7 @@ def saturate(source: Source, options: Options) -> Saturated:
 
         search = wse_search(module, options)
         return Saturated(search, tuple(search.graphs), (), search.untouched_cost)
-    _lower_stencils(module)
+    lower_stencils(module)
     simplified = simplify(module, options)
     search = CpuSearch(simplified.module, options)
     return Saturated(
@@ -75,11 +75,12 @@ def read(source: Source, options: Options) -> ModuleOp:
 def unoptimized(source: Source, options: Options) -> ModuleOp:
     """The input, as a module that native code can be made of."""
     module = read(source, options)
-    _lower_stencils(module)
+    lower_stencils(module)
     return module
 
 
-def _lower_stencils(module: ModuleOp) -> None:
+def lower_stencils(module: ModuleOp) -> None:
+    """Few programs have any, and their lowering is slow to import."""
     if any(op.name.startswith("stencil.") for op in module.walk()):
         from tilesat.lowering.stencils import stencils_to_loops
 

@@ -42,8 +42,6 @@ _OUTER_OPS = (
 
 def stencils_to_loops(module: ModuleOp) -> None:
     """Rewrite in place. A field becomes a memref of its whole shape, halo included."""
-    if not any(map(is_stencil, module.walk())):
-        return
     called = called_functions(module)
     for function in [op for op in module.walk() if isinstance(op, func.FuncOp)]:
         if function.body.blocks:

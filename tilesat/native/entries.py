@@ -6,12 +6,13 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from tilesat.errors import InputError, unknown
+from tilesat.native.translation import symbols
 from tilesat.native.types import attribute
 
 
 def defined(module: ModuleOp) -> dict[str, Operation]:
     """The functions with a body. One in a nested module is `inner::f`, or `f` if that is free."""
-    found = {_name(op): op for op in module.ops if op.name == "func.func" and op.regions[0].blocks}
+    found = {name: op for name, op in symbols(module, "func.func").items() if op.regions[0].blocks}
     for inner in (op for op in module.ops if isinstance(op, ModuleOp)):
         for name, function in defined(inner).items():
             found.setdefault(f"{_name(inner)}::{name}" if _name(inner) else name, function)

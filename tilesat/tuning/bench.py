@@ -16,7 +16,6 @@ from tilesat.api import pipeline
 from tilesat.api.source import Source, digest
 from tilesat.api.space import Candidate, Space
 from tilesat.egraph.stencils.timers import is_timer_pointer
-from tilesat.lowering.stencils import stencils_to_loops
 from tilesat.native.entries import entry_function
 from tilesat.native.kernel import compile_kernel
 from tilesat.options import Options
@@ -85,7 +84,7 @@ class Bench:
             self._input = pipeline.read(workload.source, workload.options)
             body = entry_function(self._input, workload.entry).regions[0].blocks[0]
             self._timers = [f"arg{arg.index}" for arg in body.args if is_timer_pointer(arg)]
-            stencils_to_loops(self._input)
+            pipeline.lower_stencils(self._input)
             self._arguments = Arguments(self._input, workload.entry, workload.arguments)
             self._reference: Callable[..., Any] | None = None
             self._expected: Outcome | None = None

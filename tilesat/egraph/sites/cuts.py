@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -53,7 +53,7 @@ def cuts(survey: Survey, run: Run, cache_sizes: Sequence[int]) -> Iterator[Cut]:
     offers = []
     for axis in _axes(survey, run):
         shared = _shared(survey, axis)
-        is_large = sum(operand.bytes for operand in shared.values()) > _near(cache_sizes) // 2
+        is_large = _is_large(shared.values(), cache_sizes)
         if is_large and (cut := _sized(survey, axis, shared, cache_sizes)):
             offers.append((cut, shared))
     covered: set[Array] = set()
@@ -92,7 +92,7 @@ def why_apart(survey: Survey, run: Run, stage: int, cache_sizes: Sequence[int]) 
     first, second = survey.stages[stage - 1 : stage + 1]
     pairs = [pair for pair in product(first.operands, second.operands) if all(map(_is_array, pair))]
     shared = [one for one, other in pairs if survey.storage(one) is survey.storage(other)]
-    if sum(operand.bytes for operand in shared) <= _near(cache_sizes) // 2:
+    if not _is_large(shared, cache_sizes):
         return None
     for one, other in pairs:
         is_written = one in first.outputs or other in second.outputs
@@ -103,6 +103,10 @@ def why_apart(survey: Survey, run: Run, stage: int, cache_sizes: Sequence[int]) 
 
 def _is_array(operand: Operand) -> bool:
     return is_shaped(operand.array)
+
+
+def _is_large(shared: Iterable[Operand], cache_sizes: Sequence[int]) -> bool:
+    return sum(operand.bytes for operand in shared) > _near(cache_sizes) // 2
 
 
 def _near(cache_sizes: Sequence[int]) -> int:

@@ -1,9 +1,9 @@
 """A nest in words and as a table, for reports."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from math import inf
 from typing import Any
 
 from tilesat.egraph.graph import Row, Shown
@@ -30,34 +30,33 @@ class Accountant:
     def table(self, route: Route, nest: LoopNest | None) -> tuple[dict[str, Any], ...]:
         """A row for each loop, outermost first, with the cycles that it adds and why."""
         sizes = loop_sizes(self.kernel, self.network, nest.tile, route) if nest else {}
-        rows = []
-        for position, (edge, packing) in enumerate(route):
-            if position and self.network.kind[edge] == Kind.WITHIN:
-                continue
-            scale = float(self.prices.scale[route[0][0]]) if position else 1.0
-            misses = (scale * self.prices.misses[packing, :, edge]).tolist()
-            total = scale * float(self.prices.total[packing, edge])
-            rows.append(
-                {
-                    "loop": self._label(edge, sizes),
-                    "work": round(total - sum(misses)),
-                    **{f"L{level} misses": round(c) for level, c in enumerate(misses, 1)},
-                    "cycles": round(total),
-                }
-            )
-        return tuple(rows)
+        return tuple(
+            {
+                "loop": self._label(edge, sizes),
+                "work": round(total - sum(misses)),
+                **{f"L{level} misses": round(c) for level, c in enumerate(misses, 1)},
+                "cycles": round(total),
+            }
+            for position, (edge, total, misses) in enumerate(self._priced(route))
+            if not position or self.network.kind[edge] != Kind.WITHIN
+        )
 
     def causes(self, route: Route) -> dict[str, float]:
         """The cycles of the work of each kind of node, and of its misses in each cache."""
         found: dict[str, float] = defaultdict(float)
-        for position, (edge, packing) in enumerate(route):
+        for edge, total, misses in self._priced(route):
             kind = Kind(self.network.kind[edge]).table
-            scale = float(self.prices.scale[route[0][0]]) if position else 1.0
-            misses = self.prices.misses[packing, :, edge].tolist()
-            found[kind] += scale * (float(self.prices.total[packing, edge]) - sum(misses))
+            found[kind] += total - sum(misses)
             for level, cycles in enumerate(misses, 1):
-                found[f"{kind} L{level}"] += scale * cycles
+                found[f"{kind} L{level}"] += cycles
         return found
+
+    def _priced(self, route: Route) -> Iterator[tuple[int, float, list[float]]]:
+        """Each edge with its cycles on one thread, and the part that misses in each cache take."""
+        for position, (edge, packing) in enumerate(route):
+            scale = float(self.prices.scale[route[0][0]]) if position else 1.0
+            misses = (scale * self.prices.misses[packing, :, edge]).tolist()
+            yield edge, scale * float(self.prices.total[packing, edge]), misses
 
     def _label(self, edge: int, sizes: dict[int, int]) -> str:
         network = self.network
@@ -104,9 +103,9 @@ class Accountant:
     def describe(self, table: str, row: Row) -> Shown | None:
         """A node of the graph, with its cycles when nothing is packed. A `Nest` is only a name."""
         edge = self._edges.get((table, row))
-        if edge is None or (cycles := float(self.prices.total[0, edge])) == inf:
+        if edge is None:
             return None
-        return Shown(self._label(edge, {}), cycles)
+        return Shown(self._label(edge, {}), float(self.prices.total[0, edge]))
 
     @cached_property
     def _edges(self) -> dict[tuple[str, Row], int]:

@@ -148,10 +148,6 @@ def _read_mask_results(parser: Parser, draft: Draft) -> None:
     draft.types["passthru"] = types[: len(draft.operands.get("passthru", ()))]
 
 
-def _print_mask_results(printer: Printer, op: Fields) -> None:
-    regions.print_result_types(printer, op["results"])
-
-
 def _check_mask(op: Fields) -> None:
     *masked, end = op.block().ops
     require(len(masked) <= 1 and not op.block().args, "can mask only one op")
@@ -291,7 +287,7 @@ OPS = [
         ends_with=_YIELD.name,
         pieces={
             "masked": Piece(_read_masked, _print_masked),
-            "arrow": Piece(_read_mask_results, _print_mask_results),
+            "arrow": Piece(_read_mask_results, regions.ARROW.print),
         },
     ),
     Definition("vector.step", "{attrs} : {result:type}", results={"result": VECTOR}),

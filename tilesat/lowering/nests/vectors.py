@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Sequence
 from functools import cache
 
-from xdsl.dialects.builtin import DenseArrayBase, VectorType, i64
+from xdsl.dialects.builtin import VectorType
 from xdsl.ir import Attribute, SSAValue
 
 from tilesat.egraph.nests.body import element_bytes
+from tilesat.ir.mixed import array
 from tilesat.ir.shapes import element_type
 from tilesat.lowering.nests.code import Code
 
@@ -21,7 +22,7 @@ def vector_type(element: Attribute, width: int) -> VectorType:
 
 @cache
 def _numbers(*numbers: int) -> Attribute:
-    return DenseArrayBase.from_list(i64, numbers)
+    return array(numbers)
 
 
 def width_of(value: SSAValue) -> int | None:
