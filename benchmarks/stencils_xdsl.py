@@ -15,7 +15,7 @@ from xdsl.passes import PassPipeline
 from xdsl.transforms import get_all_passes
 
 from tests.support.llvm import LLVM
-from tilesat.extract.wse_machine import machine_named
+from tilesat.targets.wse import machine_named
 
 
 def _mlir_opt(*passes):

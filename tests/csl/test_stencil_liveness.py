@@ -3,7 +3,7 @@ from itertools import combinations
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tilesat.csl.planning.liveness import Cell, allocate
+from tilesat.extract.stencils.liveness import Cell, allocate
 
 small = st.integers(0, 6)
 

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilesat.analysis.structured import structured
 from tilesat.errors import Infeasible
+from tilesat.extract.nests.search import Schedules, describe
 from tilesat.ir.reading import read
-from tilesat.ir.structured import structured
 from tilesat.ir.verifying import verify
+from tilesat.lowering.nests.nest import lower_nest
 from tilesat.native.kernel import compile_kernel
 from tilesat.options import Options
-from tilesat.rounds.nests import Schedules, apply, describe
 
 DTYPES = {"f32": np.float32, "f64": np.float64, "i32": np.int32, "i16": np.int16, "i1": np.bool_}
 
@@ -28,7 +29,8 @@ def schedules_of(text, **options):
 
 def scheduled(text, schedule):
     module = read(text)
-    apply(first_op(module), schedule)
+    if schedule.nest is not None:
+        lower_nest(first_op(module), schedule.kernel, schedule.nest)
     verify(module)
     return module
 

@@ -7,18 +7,18 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from tilesat.api.source import Source
-from tilesat.egraph.graph import Graph
-from tilesat.extract.targets import cpu_target
-from tilesat.extract.wse_machine import MACHINES
+from tilesat.egraph.engine.graph import Graph
+from tilesat.extract.search import Decision, NoChoice, Output, Plan, Search
 from tilesat.ir.limits import deep_stack
 from tilesat.ir.reading import parse
 from tilesat.ir.symref import desymref
+from tilesat.lowering.program.passes import simplify
+from tilesat.lowering.sites.cpu import CpuSearch
 from tilesat.options import Options
-from tilesat.rounds.cpu import CpuSearch
-from tilesat.rounds.program import simplify
-from tilesat.rounds.search import Decision, Output, Search
+from tilesat.targets import cpu_target
+from tilesat.targets.wse import MACHINES
 
-_PE_CODE = ("csl_wrapper.module", "csl.module")  # gets the async split, whatever the target
+_PE_CODE = ("csl_wrapper.module", "csl.module")
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Saturated:
     """A search, and what was settled before it began."""
 
     search: Search
+    lower: Callable[[Plan], Output]  # builds the program of a plan, in a module of its own
     graphs: tuple[Graph, ...]
     decisions: tuple[Decision, ...]
     cost_before: float
@@ -49,21 +50,42 @@ def describe_target(options: Options) -> dict[str, Any]:
 def saturate(source: Source, options: Options) -> Saturated:
     describe_target(options)  # a wrong target is an error even for a program that does not ask
     module = read(source, options)
-    search: Search
-    if is_wse(options) or any(op.name in _PE_CODE for op in module.walk()):
-        from tilesat.rounds.wse import wse_search
+    if any(op.name in _PE_CODE for op in module.walk()):
+        return _for_pe_code(module)
+    return _for_wafer(module, options) if is_wse(options) else _for_cpu(module, options)
 
-        search = wse_search(module, options)
-        return Saturated(search, tuple(search.graphs), (), search.untouched_cost)
+
+def _for_cpu(module: ModuleOp, options: Options) -> Saturated:
     lower_stencils(module)
     simplified = simplify(module, options)
     search = CpuSearch(simplified.module, options)
     return Saturated(
         search,
+        search.lower,
         (*simplified.graphs, *search.graphs),
         simplified.decisions,
         search.untouched_cost + simplified.saved,
     )
+
+
+def _for_wafer(module: ModuleOp, options: Options) -> Saturated:
+    from tilesat.csl.writing import write
+    from tilesat.extract.stencils.search import StencilSearch
+
+    search = StencilSearch(module, options)
+
+    def lower(plan: Plan) -> Output:
+        return Output(*write(search.pe_plan(plan)))
+
+    return Saturated(search, lower, tuple(search.graphs), (), search.untouched_cost)
+
+
+def _for_pe_code(module: ModuleOp) -> Saturated:
+    """A program that is PE code already gets the async split, and has nothing to choose."""
+    from tilesat.csl.async_split import split_async
+
+    split_async(module)
+    return Saturated(NoChoice(), lambda plan: Output(module.clone()), (), (), 0.0)
 
 
 def read(source: Source, options: Options) -> ModuleOp:

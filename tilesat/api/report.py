@@ -12,9 +12,9 @@ from typing import Any
 
 from tilesat.api.pipeline import Saturated, describe_target
 from tilesat.api.source import Source, digest
-from tilesat.egraph.graph import Graph
+from tilesat.egraph.engine.graph import Graph
+from tilesat.extract.search import Plan
 from tilesat.options import Options
-from tilesat.rounds.search import Plan
 from tilesat.text import read_text
 from tilesat.version import VERSION
 

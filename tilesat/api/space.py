@@ -22,7 +22,7 @@ from tilesat.options import Choice, Config, Options
 
 if TYPE_CHECKING:
     from tilesat.api.pipeline import Saturated
-    from tilesat.rounds.search import Output, Plan
+    from tilesat.extract.search import Output, Plan
 
 # An unpickled space shares the search of its original, if that is in this process, as after a fork.
 # A pool's worker gets a new copy with each job, so the last searches made for copies are kept too.
@@ -154,7 +154,7 @@ class Candidate:
         from tilesat.api.pipeline import reread
 
         if self._built is None and self._plan is not None:
-            self._built = self._space._saturated.search.lower(self._plan)
+            self._built = self._space._saturated.lower(self._plan)
         elif self._built is None:  # unpickled
             self._built = reread(self.mlir, self._files, self._space._options)
         return self._built

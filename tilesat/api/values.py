@@ -157,7 +157,7 @@ def _rules(value: object) -> tuple[str, ...]:
     if not entries:
         return ()
 
-    from tilesat.egraph import rulebook
+    from tilesat.egraph.engine import rulebook
 
     rules = tuple(os.path.abspath(e) if e.endswith(".egg") else e for e in entries)
     rulebook.check(rules)

@@ -8,7 +8,7 @@ from itertools import compress
 from math import isfinite
 from typing import Any
 
-from tilesat.egraph.graph import Graph, Row, Shown
+from tilesat.egraph.engine.graph import Graph, Row, Shown
 from tilesat.errors import InputError, unknown
 
 

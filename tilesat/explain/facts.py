@@ -8,10 +8,10 @@ from tilesat.api.space import Candidate
 from tilesat.csl.async_split import task_graph
 from tilesat.explain.landscape import landscapes
 from tilesat.explain.tables import ranking
+from tilesat.extract.search import Decision
 from tilesat.ir.limits import deep_stack
 from tilesat.ir.printing import to_text
 from tilesat.ir.reading import parse
-from tilesat.rounds.search import Decision
 from tilesat.tuning.log import Log, Trial
 
 _RANKED = 6

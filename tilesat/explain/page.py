@@ -11,7 +11,7 @@ from tilesat.explain import charts, prose
 from tilesat.explain.charts import Series
 from tilesat.explain.facts import Explanation
 from tilesat.explain.tables import Rows, cell, columns
-from tilesat.rounds.search import Decision
+from tilesat.extract.search import Decision
 
 _MOST_DECISIONS = 500
 _MOST_LINES = 5000

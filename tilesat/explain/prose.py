@@ -6,7 +6,7 @@ from typing import Any
 
 from tilesat.explain.facts import Explanation
 from tilesat.explain.tables import WIDTH, table_text
-from tilesat.rounds.search import Decision
+from tilesat.extract.search import Decision
 from tilesat.tuning.log import fastest
 from tilesat.tuning.progress import duration
 

@@ -7,9 +7,9 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, TensorType
 from xdsl.ir import Attribute, Operation
 from xdsl.ir.affine import AffineDimExpr
 
-from tilesat.ir import effects, loops
+from tilesat.analysis import effects, loops
+from tilesat.analysis.structured import structured
 from tilesat.ir.forall import ForallOp
-from tilesat.ir.structured import structured
 from tilesat.options import Options
 
 UNKNOWN_EXTENT = 32  # of a loop or a dimension whose size only shows at run time

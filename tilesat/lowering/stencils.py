@@ -22,6 +22,7 @@ from xdsl.ir.affine import AffineExpr, AffineMap
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import SymbolTable
 
+from tilesat.analysis.structured import make_generic
 from tilesat.egraph.stencils import timers
 from tilesat.egraph.stencils.aliases import VIEWS, is_buffer
 from tilesat.egraph.stencils.boxes import Access, Box, accesses, bounds_of
@@ -29,7 +30,6 @@ from tilesat.egraph.stencils.normalize import called_functions, is_stencil
 from tilesat.egraph.stencils.stages import Assignment, Stage, Stages
 from tilesat.ir.build import make, subview
 from tilesat.ir.location import error_at
-from tilesat.ir.structured import make_generic
 
 CLOCK = "rtclock"
 """The function of MLIR's runner library that gives the time in seconds."""

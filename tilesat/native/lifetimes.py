@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 
 from xdsl.ir import Block, Operation, OpResult, Region, SSAValue, Use
 
+from tilesat.analysis.structured import structured
 from tilesat.ir.mixed import slice_of
-from tilesat.ir.structured import structured
 from tilesat.native.types import attribute, integers, is_buffer, is_tensor, shape_of
 
 MEMREF_VIEWS = frozenset(

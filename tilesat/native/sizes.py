@@ -12,9 +12,9 @@ from typing import Any
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.ir.affine import AffineDimExpr
 
+from tilesat.analysis.structured import Structured, structured
 from tilesat.ir.location import error_at
 from tilesat.ir.mixed import slice_of
-from tilesat.ir.structured import Structured, structured
 from tilesat.native.types import Static, attribute, is_buffer, is_linear, shape_of
 
 Fact = int | Static | None

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tests.support.csl_programs import launch, main, row, run, started
-from tilesat.extract.wse_machine import MACHINES
+from tilesat.targets.wse import MACHINES
 
 A, B = np.float32([1.5, -0.0, 1e30, 3]), np.float32([0.1, 0.0, 1e30, -7])
 

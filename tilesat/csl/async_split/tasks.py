@@ -13,8 +13,8 @@ from tilesat.csl.async_split.dispatch import Selector, jump
 from tilesat.csl.async_split.exchanges import enclosing_exchange, is_exchange
 from tilesat.csl.async_split.graph import task_graph
 from tilesat.csl.async_split.program import Program
-from tilesat.extract.wse_machine import MACHINES
 from tilesat.ir.location import error_at
+from tilesat.targets.wse import MACHINES
 
 DEFAULT_IDS = range(8, 16)
 

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from tilesat.csl.simulator.compiling import Compiled
 from tilesat.errors import InputError
-from tilesat.extract.wse_machine import machine_named
+from tilesat.targets.wse import machine_named
 from tilesat.text import read_text
 
 

@@ -26,7 +26,7 @@ from tilesat.csl.simulator.language.syntax import Node
 from tilesat.csl.simulator.language.values import Known, Meaning
 from tilesat.csl.simulator.problems import Problem, Where
 from tilesat.errors import Infeasible, InputError, unknown
-from tilesat.extract.wse_machine import Machine, machine_named
+from tilesat.targets.wse import Machine, machine_named
 from tilesat.text import normalize
 
 BUILTINS: dict[str, Handler] = {

@@ -7,10 +7,10 @@ from string import Template
 from xdsl.dialects.builtin import ModuleOp
 
 from tilesat.csl.async_split import split_async
-from tilesat.csl.planning.plan import PePlan
 from tilesat.csl.writing.manifest import manifest
 from tilesat.csl.writing.module import TIMER, build_module
 from tilesat.csl.writing.printer import Printer
+from tilesat.extract.stencils.plan import PePlan
 
 LOOP_TASK = 8
 """The local task of the async split. exchange.csl has 9 and 10."""

@@ -17,7 +17,7 @@ from tilesat.egraph.stencils.boxes import Box, bounds_of
 from tilesat.egraph.stencils.ops import ARITHMETIC, constant_of, dtype_of, key_of
 from tilesat.egraph.stencils.program import Program
 from tilesat.egraph.stencils.timers import is_timer_pointer
-from tilesat.extract.wse_machine import Machine
+from tilesat.targets.wse import Machine
 
 TIMER_WORDS = 6
 """See timer.csl."""

@@ -9,9 +9,6 @@ from xdsl.dialects import arith, csl, csl_wrapper, func, memref, stencil
 from xdsl.dialects.builtin import IndexType, MemRefType, StringAttr, f32, i1, i32
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 
-from tilesat.csl.planning.liveness import Cell
-from tilesat.csl.planning.plan import PePlan
-from tilesat.csl.planning.sweep import View
 from tilesat.csl.writing.code import Code
 from tilesat.csl.writing.manifest import TIMER_WORDS, symbol_of
 from tilesat.csl.writing.sweeps import Address, SweepWriter
@@ -20,6 +17,9 @@ from tilesat.egraph.stencils.aliases import VIEWS, is_buffer
 from tilesat.egraph.stencils.boxes import Box, bounds_of
 from tilesat.egraph.stencils.expressions import GIVEN
 from tilesat.egraph.stencils.program import CONTROL
+from tilesat.extract.stencils.liveness import Cell
+from tilesat.extract.stencils.plan import PePlan
+from tilesat.extract.stencils.sweep import View
 
 ENTRY = "compute"
 MEMCPY, EXCHANGE, TIMER = "<memcpy/memcpy>", "exchange.csl", "timer.csl"

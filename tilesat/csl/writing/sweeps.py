@@ -25,12 +25,12 @@ from xdsl.dialects.builtin import (
 from xdsl.dialects.experimental import dmp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from tilesat.csl.planning.routes import SIDES
-from tilesat.csl.planning.sweep import Move, Step, Sweep, View
 from tilesat.csl.writing.code import Code
 from tilesat.egraph.stencils.ops import ARITHMETIC, gives_mask
 from tilesat.egraph.stencils.program import Program
-from tilesat.extract.wse.terms import Term
+from tilesat.extract.stencils.routes import SIDES
+from tilesat.extract.stencils.sweep import Move, Step, Sweep, View
+from tilesat.extract.stencils.terms import Term
 
 HOPS, POINTS, CHUNK = "tilesat.hops", "tilesat.points", "tilesat.chunk"
 """A hop is a list of moves. Their `source` and `target` are each an Address, with the index of the

@@ -14,8 +14,8 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
+from tilesat.analysis.structured import Structured
 from tilesat.egraph.nests.kernel import Body, Kernel, Step
-from tilesat.ir.structured import Structured
 
 OUTER = "outer"
 """The step for a constant, or for a value defined outside the body."""

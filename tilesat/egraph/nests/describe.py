@@ -8,11 +8,12 @@ from xdsl.dialects.builtin import MemRefType, ShapedType
 from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import AffineDimExpr, AffineExpr, AffineMap
 
+from tilesat.analysis import effects
+from tilesat.analysis.structured import Structured, slope
 from tilesat.egraph.nests.body import BodyReader, element_bytes, foreign_op, is_number
 from tilesat.egraph.nests.kernel import Axis, Body, Kernel, Operand, Step
 from tilesat.egraph.nests.merging import merge_short_loops
-from tilesat.ir import effects, shapes
-from tilesat.ir.structured import Structured, slope
+from tilesat.ir import shapes
 from tilesat.options import Options
 
 _MOST_LOOPS = 10  # each one doubles the e-graph

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tilesat.egraph.engine import Facts, saturate
-from tilesat.egraph.graph import Graph
+from tilesat.analysis.effects import Effect, info
+from tilesat.egraph.engine.graph import Graph
+from tilesat.egraph.engine.run import Facts, saturate
 from tilesat.egraph.nests.kernel import Kernel
-from tilesat.ir.effects import Effect, info
 from tilesat.options import Options
 
 THREADS, L2, L1, REGISTERS, LEAF = range(5)

@@ -9,12 +9,12 @@ from typing import cast
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, IntegerAttr, MemRefType, NoneAttr
 from xdsl.ir import Block, BlockArgument, Operation, OpResult, SSAValue
 
+from tilesat.analysis import effects
+from tilesat.analysis.effects import Effect
 from tilesat.egraph.program.indices import Indices
 from tilesat.egraph.program.linear import ZERO, Linear
 from tilesat.egraph.program.places import Part
 from tilesat.egraph.program.symbols import Symbols
-from tilesat.ir import effects
-from tilesat.ir.effects import Effect
 from tilesat.ir.mixed import slice_of
 from tilesat.ir.shapes import strides_and_offset
 

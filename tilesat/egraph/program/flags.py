@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Operation
 
-from tilesat.egraph.graph import Row
+from tilesat.egraph.engine.graph import Row
 from tilesat.ir.ops.arith import FLOAT_PREDICATES, INTEGER_PREDICATES
 
 _FAST = ("reassoc", "nnan", "ninf", "nsz", "arcp", "contract", "afn")

@@ -16,9 +16,9 @@ from xdsl.ir.affine import (
     AffineSymExpr,
 )
 
+from tilesat.analysis import effects, loops
+from tilesat.analysis.loops import Applied, Bound, Range
 from tilesat.egraph.program.linear import ZERO, Atom, Linear, Quotient, at_most
-from tilesat.ir import effects, loops
-from tilesat.ir.loops import Applied, Bound, Range
 from tilesat.ir.shapes import element_type
 
 _MAX_TERMS = 8

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 from xdsl.dialects.builtin import IndexType, i1
 from xdsl.ir import Attribute, Operation
 
-from tilesat.egraph.graph import Row
+from tilesat.egraph.engine.graph import Row
 from tilesat.egraph.program.outline import Point
 from tilesat.egraph.program.places import Place
 

@@ -11,12 +11,12 @@ from typing import cast
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ShapedType
 from xdsl.ir import Block, Operation, SSAValue
 
+from tilesat.analysis import effects, loops
+from tilesat.analysis.effects import Effect
 from tilesat.egraph.program.aliases import ANYTHING, Access, Aliases, is_transparent
 from tilesat.egraph.program.footprint import Footprint
 from tilesat.egraph.program.indices import Indices
 from tilesat.egraph.program.places import Part, part_of
-from tilesat.ir import effects, loops
-from tilesat.ir.effects import Effect
 
 _FORMS = {
     "scf.for": "for",

@@ -15,8 +15,8 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.ir.affine import AffineMap
 
-from tilesat.ir import effects, loops
-from tilesat.ir.loops import Bound
+from tilesat.analysis import effects, loops
+from tilesat.analysis.loops import Bound
 from tilesat.ir.mixed import integers, segments, slice_of
 from tilesat.ir.shapes import element_type
 

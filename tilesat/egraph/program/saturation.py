@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from xdsl.ir import Block
 
-from tilesat.egraph.engine import Facts, Lookup, saturate
-from tilesat.egraph.graph import Graph, Row
+from tilesat.egraph.engine.graph import Graph, Row
+from tilesat.egraph.engine.run import Facts, Lookup, saturate
 from tilesat.egraph.program import flags
 from tilesat.egraph.program.aliases import Aliases
 from tilesat.egraph.program.folding import bits_of, fold

@@ -5,6 +5,7 @@ from typing import cast
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr, NoneAttr, TensorType
 from xdsl.ir import Attribute, Operation, SSAValue
 
+from tilesat.analysis.effects import has_static_shape
 from tilesat.egraph.program import polynomials
 from tilesat.egraph.program.folding import fold
 from tilesat.egraph.program.indices import signed, width_of
@@ -12,7 +13,6 @@ from tilesat.egraph.program.nodes import BOOL, Nodes
 from tilesat.egraph.program.places import is_plain
 from tilesat.egraph.program.polynomials import Polynomial
 from tilesat.ir.constants import float_bits, to_array
-from tilesat.ir.effects import has_static_shape
 from tilesat.ir.shapes import element_type
 
 _STEMS = "addi subi muli andi ori xori minsi maxsi minui maxui addf subf mulf"

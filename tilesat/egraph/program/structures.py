@@ -5,6 +5,9 @@ from typing import cast
 from xdsl.dialects.builtin import DYNAMIC_INDEX, ShapedType
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
+from tilesat.analysis import effects, loops
+from tilesat.analysis.effects import Effect
+from tilesat.analysis.loops import Applied, Bound
 from tilesat.egraph.program.flags import name_and_flags
 from tilesat.egraph.program.memory import Carried
 from tilesat.egraph.program.nodes import BOOL, INDEX
@@ -13,10 +16,7 @@ from tilesat.egraph.program.places import Part, part_of
 from tilesat.egraph.program.scalars import is_scalar
 from tilesat.egraph.program.translation import Translation
 from tilesat.egraph.program.values import erases
-from tilesat.ir import effects, loops
-from tilesat.ir.effects import Effect
 from tilesat.ir.forall import ForallOp
-from tilesat.ir.loops import Applied, Bound
 from tilesat.ir.mixed import slice_of
 
 _MAX_DEPTH = 12  # of the expressions that are copied or compared

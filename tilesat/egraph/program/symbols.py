@@ -7,8 +7,8 @@ from functools import cached_property
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Operation
 
-from tilesat.ir import effects
-from tilesat.ir.effects import Effect
+from tilesat.analysis import effects
+from tilesat.analysis.effects import Effect
 
 
 class Symbols:

@@ -15,6 +15,9 @@ from xdsl.ir.affine import (
     AffineSymExpr,
 )
 
+from tilesat.analysis import effects, loops
+from tilesat.analysis.effects import Effect
+from tilesat.analysis.loops import Applied
 from tilesat.egraph.program.aliases import Aliases
 from tilesat.egraph.program.flags import name_and_flags
 from tilesat.egraph.program.indices import Indices, signed, width_of
@@ -23,10 +26,7 @@ from tilesat.egraph.program.nodes import ANYWHERE, BOOL, INDEX, Nodes
 from tilesat.egraph.program.outline import Step
 from tilesat.egraph.program.places import Part
 from tilesat.egraph.program.scalars import Scalars, is_elementwise, is_integer
-from tilesat.ir import effects, loops
 from tilesat.ir.build import make
-from tilesat.ir.effects import Effect
-from tilesat.ir.loops import Applied
 
 _NEIGHBOURS = 8  # how many earlier parts of a tensor a new one is compared with
 _CASTS = ("tensor.cast", "memref.cast")

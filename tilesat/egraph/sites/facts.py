@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilesat.egraph.engine import Facts
-from tilesat.egraph.graph import Row
+from tilesat.egraph.engine.graph import Row
+from tilesat.egraph.engine.run import Facts
 from tilesat.egraph.sites.cuts import LONGEST_BAND, Cut, agree, cuts, is_cuttable, why_apart
 from tilesat.egraph.sites.inlining import Body, chains
 from tilesat.egraph.sites.survey import Run, Survey

@@ -9,14 +9,14 @@ from xdsl.dialects.builtin import IndexType, ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from tilesat.egraph.engine import Facts
-from tilesat.egraph.graph import Row
+from tilesat.analysis.structured import structured
+from tilesat.egraph.engine.graph import Row
+from tilesat.egraph.engine.run import Facts
 from tilesat.egraph.sites.slicing import commutes, why_not_sliceable
 from tilesat.egraph.sites.stages import Stage, stage_of
 from tilesat.errors import InputError
 from tilesat.ir.location import error_at
 from tilesat.ir.shapes import shape
-from tilesat.ir.structured import structured
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,10 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.ir.affine import AffineMap
 
+from tilesat.analysis.effects import integer_constant, is_pure
+from tilesat.analysis.loops import is_unsigned
 from tilesat.egraph.sites.linear import Linear, evaluate, shape_of
 from tilesat.egraph.sites.stages import Array, strides_of
-from tilesat.ir.effects import integer_constant, is_pure
-from tilesat.ir.loops import is_unsigned
 from tilesat.ir.mixed import slice_of
 
 LoopOp = scf.ForOp | affine.ForOp

@@ -5,9 +5,9 @@ from xdsl.dialects.builtin import MemRefType
 from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Operation, OpResult
 
+from tilesat.analysis.structured import slope
 from tilesat.egraph.nests.body import COMBINERS
 from tilesat.egraph.sites.stages import Stage, strides_of
-from tilesat.ir.structured import slope
 
 
 def why_not_sliceable(stage: Stage, dim: int) -> str | None:

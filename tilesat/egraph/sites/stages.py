@@ -15,11 +15,11 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, TensorType
 from xdsl.ir import Attribute, Block, OpResult, SSAValue
 from xdsl.ir.affine import AffineDimExpr, AffineMap
 
+from tilesat.analysis.effects import has_static_shape
+from tilesat.analysis.structured import Structured, structured
 from tilesat.egraph.nests.body import element_bytes
 from tilesat.egraph.sites.linear import Linear, shape_of
 from tilesat.ir import shapes
-from tilesat.ir.effects import has_static_shape
-from tilesat.ir.structured import Structured, structured
 
 ASSUMED_EXTENT = 1024
 """What a length counts as, in an estimate, when only the running program knows it."""

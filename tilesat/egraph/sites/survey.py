@@ -9,6 +9,9 @@ from xdsl.dialects.builtin import ModuleOp, NoneAttr, TensorType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from tilesat.analysis.effects import Effect, effect, is_pure
+from tilesat.analysis.loops import ranges, trip_count
+from tilesat.analysis.structured import structured
 from tilesat.egraph.program.aliases import Aliases
 from tilesat.egraph.program.indices import Indices
 from tilesat.egraph.sites.loops import LoopOp, NotRaisable
@@ -24,9 +27,6 @@ from tilesat.egraph.sites.stages import (
     is_tensor,
     stage_of,
 )
-from tilesat.ir.effects import Effect, effect, is_pure
-from tilesat.ir.loops import ranges, trip_count
-from tilesat.ir.structured import structured
 
 FEWEST_POINTS = 128
 """A smaller stage is over before tiles or vectors could pay, so it is never searched."""

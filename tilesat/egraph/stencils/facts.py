@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 
 from xdsl.dialects.builtin import f32
 
-from tilesat.egraph.engine import Facts, Lookup, saturate
-from tilesat.egraph.graph import Graph, Row
+from tilesat.egraph.engine.graph import Graph, Row
+from tilesat.egraph.engine.run import Facts, Lookup, saturate
 from tilesat.egraph.stencils.expressions import ONE, READ, Expression, Expressions, Freedom
 from tilesat.egraph.stencils.program import Kernel, Program
 from tilesat.options import Options

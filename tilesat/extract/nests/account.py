@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tilesat.egraph.graph import Row, Shown
+from tilesat.egraph.engine.graph import Row, Shown
 from tilesat.egraph.nests.facts import LEVEL_NAMES, THREADS, Menu, Tile
 from tilesat.egraph.nests.kernel import Kernel
 from tilesat.extract.nests.nest import LoopNest, Pack, loop_sizes

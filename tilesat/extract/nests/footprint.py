@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilesat.egraph.nests.kernel import Kernel, Operand
-from tilesat.extract.targets import CpuTarget
+from tilesat.targets import CpuTarget
 
 Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]

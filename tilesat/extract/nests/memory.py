@@ -11,7 +11,7 @@ import numpy as np
 
 from tilesat.egraph.nests.kernel import Kernel
 from tilesat.extract.nests.footprint import Floats, Footprint, Integers, footprint
-from tilesat.extract.targets import CpuTarget
+from tilesat.targets import CpuTarget
 
 # These describe caches in general, not one machine's; docs/targets.md says how they were fitted.
 _USABLE = 0.6  # the share of a cache at which half of the data is gone before its reuse

@@ -12,7 +12,7 @@ from tilesat.egraph.nests.facts import Menu, Tile
 from tilesat.egraph.nests.kernel import Kernel
 from tilesat.extract.nests.memory import MemoryModel
 from tilesat.extract.nests.tiles import shortlist
-from tilesat.extract.targets import CpuTarget
+from tilesat.targets import CpuTarget
 
 Sizes = dict[int, tuple[int, ...]]
 

@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from tilesat.egraph.graph import Graph, Row
+from tilesat.egraph.engine.graph import Graph, Row
 from tilesat.egraph.nests.facts import THREADS
 from tilesat.egraph.nests.kernel import Kernel
 from tilesat.extract.nests.footprint import Integers

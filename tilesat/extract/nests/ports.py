@@ -9,7 +9,7 @@ from tilesat.egraph.nests.body import OUTER
 from tilesat.egraph.nests.facts import Tile
 from tilesat.egraph.nests.kernel import Kernel, Operand
 from tilesat.extract.nests.instructions import instruction
-from tilesat.extract.targets import CpuTarget
+from tilesat.targets import CpuTarget
 
 Sizes = Sequence[int]
 """Of a whole tile or a leftover, along each dim."""

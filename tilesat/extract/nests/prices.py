@@ -14,8 +14,8 @@ from tilesat.extract.nests.network import MASKED, PREFETCHES, Kind, Network
 from tilesat.extract.nests.ports import Ports, Style
 from tilesat.extract.nests.registers import RegisterModel, TileCost
 from tilesat.extract.nests.tiles import copy_cycles, lanes_of
-from tilesat.extract.targets import CpuTarget
 from tilesat.options import Options
+from tilesat.targets import CpuTarget
 
 _LOOP_ENTRY, _ITERATION = 6.0, 1.0  # cycles
 _ALLOCATION = 100.0

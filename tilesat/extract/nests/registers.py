@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tilesat.egraph.nests.facts import Tile
 from tilesat.egraph.nests.kernel import Kernel
 from tilesat.extract.nests.ports import Ports, Style
-from tilesat.extract.targets import CpuTarget
+from tilesat.targets import CpuTarget
 
 _LOOP_EXIT = 4.0  # cycles, with the chance of a wrong prediction
 _REORDER_WINDOW = 160  # instructions over which independent tiles overlap

@@ -9,7 +9,7 @@ from tilesat.egraph.nests.facts import Tile
 from tilesat.egraph.nests.kernel import Kernel
 from tilesat.extract.nests.ports import Style
 from tilesat.extract.nests.registers import RegisterModel
-from tilesat.extract.targets import CpuTarget
+from tilesat.targets import CpuTarget
 
 _UNROLLS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14)
 _PAIR_UNROLLS = (2, 3, 4, 6)

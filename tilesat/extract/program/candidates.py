@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from xdsl.ir import Operation
 
-from tilesat.egraph.graph import Row
+from tilesat.egraph.engine.graph import Row
 from tilesat.egraph.program.nodes import ANYWHERE, Tables
 from tilesat.egraph.program.outline import Scope, Statement
 from tilesat.egraph.program.places import Place

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from tilesat.egraph.graph import Graph, Row
+from tilesat.egraph.engine.graph import Graph, Row
 from tilesat.egraph.program.nodes import Nodes
 
 Member = tuple[str, Row]  # a constructor and its arguments

@@ -1,6 +1,6 @@
 """The graph as our extractors see it, for the extractors and viewers of others."""
 
-from tilesat.egraph.graph import Row, Shown
+from tilesat.egraph.engine.graph import Row, Shown
 from tilesat.egraph.program.nodes import Tables
 from tilesat.extract.program.classes import Member
 from tilesat.extract.program.selection import Selection

@@ -1,6 +1,6 @@
 """The loops of a forced tiling, read out of the `sites` graph."""
 
-from tilesat.egraph.graph import Graph
+from tilesat.egraph.engine.graph import Graph
 
 TABLES = ("Keep", "For", "Rest", "OnSlices")
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from tilesat.egraph.graph import Graph
+from tilesat.egraph.engine.graph import Graph
 
 TABLES = ("Stages", "Keep", "Schedule", "Loop", "Then", "Stage", "Inline")
 _MOST_FORMS = 12

@@ -10,7 +10,7 @@ from tilesat.egraph.sites.cuts import Cut
 from tilesat.egraph.sites.inlining import Body
 from tilesat.egraph.sites.stages import Array, assumed
 from tilesat.egraph.sites.survey import Survey
-from tilesat.extract.targets.description import CpuTarget
+from tilesat.targets.cpu import CpuTarget
 
 _CYCLES_TO_START_A_BODY = 20.0
 _CYCLES_TO_FORK = 10_000.0

@@ -9,12 +9,12 @@ from xdsl.dialects.utils import FastMathFlag
 from xdsl.dialects.vector import CombiningKindAttr, CombiningKindFlag
 from xdsl.ir import Attribute, Operation, SSAValue
 
+from tilesat.analysis.structured import Structured
 from tilesat.egraph.nests.body import COMBINERS, FMA, OUTER, BodyReader, adds_last, identity
 from tilesat.egraph.nests.kernel import Kernel, Step
-from tilesat.ir.structured import Structured
+from tilesat.ir.builder import Builder
 from tilesat.lowering.nests import vectors
 from tilesat.lowering.nests.box import Box, Offsets
-from tilesat.lowering.nests.code import Code
 from tilesat.lowering.nests.views import View
 
 Partials = dict[Hashable, SSAValue]
@@ -24,7 +24,7 @@ Views = Mapping[int, View]
 
 
 class BodyWriter:
-    def __init__(self, code: Code, op: Structured, kernel: Kernel, vector: int | None) -> None:
+    def __init__(self, code: Builder, op: Structured, kernel: Kernel, vector: int | None) -> None:
         self._code, self._op, self._kernel, self._vector = code, op, kernel, vector
         self._origins = BodyReader(op, kernel.body.fast_math, kernel.body.has_fma).origins
         self._operands = (*op.inputs, *op.outputs)

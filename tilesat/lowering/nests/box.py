@@ -8,9 +8,9 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import IntegerAttr, i1, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
+from tilesat.ir.builder import Builder, Index
 from tilesat.ir.shapes import element_type
 from tilesat.lowering.nests import vectors
-from tilesat.lowering.nests.code import Code, Index
 from tilesat.lowering.nests.views import View
 
 Offsets = Mapping[int, int]
@@ -35,7 +35,7 @@ class Lanes:
 class Box:
     """A point is the offsets of a scalar, or of a vector's first lane, from the box's start."""
 
-    def __init__(self, code: Code, spans: Mapping[int, Span], lanes: Lanes) -> None:
+    def __init__(self, code: Builder, spans: Mapping[int, Span], lanes: Lanes) -> None:
         self.code, self.spans, self.lanes = code, spans, lanes
         self._start = {dim: span.start for dim, span in spans.items()}
         self._loaded: dict[tuple[object, ...], SSAValue] = {}

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tilesat.ir.builder import ZERO, Builder, Index
 from tilesat.lowering.nests.box import Span
-from tilesat.lowering.nests.code import ZERO, Code, Index
 
 
 class Range(NamedTuple):
@@ -31,7 +31,7 @@ def of_known_length(whole: Range, length: int, size: int) -> Iterator[Piece]:
     yield Piece(Range(main, whole.high), size, Span(ZERO, length % size))
 
 
-def of_known_extent(code: Code, whole: Range, extent: int, size: int) -> Iterator[Piece]:
+def of_known_extent(code: Builder, whole: Range, extent: int, size: int) -> Iterator[Piece]:
     """Only the range that ends the dim has a leftover, whose loop so runs once or not at all."""
     if left := extent % size:
         main = Index(None, extent - left)
@@ -41,7 +41,9 @@ def of_known_extent(code: Code, whole: Range, extent: int, size: int) -> Iterato
         yield Piece(whole, size, Span(ZERO, size))
 
 
-def of_any_length(code: Code, whole: Range, size: int, lanes: int, masked: bool) -> Iterator[Piece]:
+def of_any_length(
+    code: Builder, whole: Range, size: int, lanes: int, masked: bool
+) -> Iterator[Piece]:
     """Whole tiles; then masked vectors, or else whole vectors and single elements."""
     low, high = whole
     steps = [size] if masked or lanes >= size else [size, lanes]

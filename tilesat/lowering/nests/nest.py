@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from xdsl.dialects.builtin import IntegerAttr, MemRefType, i64
 from xdsl.ir import SSAValue
 
+from tilesat.analysis.structured import Structured
 from tilesat.egraph.nests.describe import bounding_axes
 from tilesat.egraph.nests.kernel import Kernel
 from tilesat.extract.nests.nest import Loop, LoopNest, Pack
-from tilesat.ir.structured import Structured
+from tilesat.ir.builder import INDEX, ZERO, Builder, Index
 from tilesat.lowering.nests import leftovers, overlap, prefetch
 from tilesat.lowering.nests.body import BodyWriter, Partials
 from tilesat.lowering.nests.box import Box, Lanes, Span
-from tilesat.lowering.nests.code import INDEX, ZERO, Code, Index
 from tilesat.lowering.nests.leftovers import Piece, Range
 from tilesat.lowering.nests.views import Layout, Packed, View, original
 
@@ -34,19 +34,19 @@ class _Place:
 
 
 def lower_nest(op: Structured, kernel: Kernel, nest: LoopNest) -> None:
-    code, suspects = Code(op.op), overlap.suspects(op, kernel)
+    code, suspects = Builder(op.op.location), overlap.suspects(op, kernel)
     if not suspects:
         _NestWriter(code, op, kernel, nest).write()
     elif overlap.can_check(op):
-        with code.guarded(overlap.are_apart(code, op, kernel, suspects)):
+        with code.guarded(overlap.are_apart(code, op, kernel, suspects), op.op.clone()):
             _NestWriter(code, op, kernel, nest).write()
     else:
         return
-    code.replace()
+    code.replace(op.op)
 
 
 class _NestWriter:
-    def __init__(self, code: Code, op: Structured, kernel: Kernel, nest: LoopNest) -> None:
+    def __init__(self, code: Builder, op: Structured, kernel: Kernel, nest: LoopNest) -> None:
         self._code, self._op, self._kernel, self._nest = code, op, kernel, nest
         self._tile = nest.tile
         self._lanes = Lanes(nest.tile.vector, nest.tile.lanes, nest.is_masked)

@@ -10,13 +10,13 @@ from itertools import product
 from xdsl.dialects.builtin import IntegerAttr, MemRefType, NoneAttr, i1, i64
 from xdsl.ir import SSAValue
 
+from tilesat.analysis.structured import Structured
 from tilesat.egraph.nests.kernel import Kernel
 from tilesat.egraph.program.aliases import Aliases
 from tilesat.egraph.program.indices import Indices
 from tilesat.ir import shapes
 from tilesat.ir.build import make
-from tilesat.ir.structured import Structured
-from tilesat.lowering.nests.code import INDEX, Code, Index
+from tilesat.ir.builder import INDEX, Builder, Index
 
 _EQUAL, _AT_MOST = IntegerAttr(0, i64), IntegerAttr(7, i64)  # arith.cmpi eq and ule
 
@@ -46,7 +46,9 @@ def can_check(op: Structured) -> bool:
     return all(shapes.strides_and_offset(kind) for kind in kinds if isinstance(kind, MemRefType))
 
 
-def are_apart(code: Code, op: Structured, kernel: Kernel, pairs: list[tuple[int, int]]) -> SSAValue:
+def are_apart(
+    code: Builder, op: Structured, kernel: Kernel, pairs: list[tuple[int, int]]
+) -> SSAValue:
     values, verdicts = (*op.inputs, *op.outputs), []
     for output, other in pairs:
         written, read = kernel.operands[output], kernel.operands[other]
@@ -61,14 +63,14 @@ def are_apart(code: Code, op: Structured, kernel: Kernel, pairs: list[tuple[int,
     return _fold(code, "arith.andi", verdicts)
 
 
-def _fold(code: Code, name: str, flags: list[SSAValue]) -> SSAValue:
+def _fold(code: Builder, name: str, flags: list[SSAValue]) -> SSAValue:
     result = flags[0]
     for flag in flags[1:]:
         result = code.value(name, [result, flag], i1)
     return result
 
 
-def _addresses(code: Code, memref: SSAValue, element_bytes: int) -> tuple[SSAValue, SSAValue]:
+def _addresses(code: Builder, memref: SSAValue, element_bytes: int) -> tuple[SSAValue, SSAValue]:
     """Of the memref's first byte, and of the byte after its last."""
     kind, rank = memref.type, len(shapes.shape(memref.type))
     space = kind.memory_space if isinstance(kind, MemRefType) else NoneAttr()

@@ -10,8 +10,8 @@ from xdsl.ir import SSAValue
 from tilesat.egraph.nests.kernel import Operand
 from tilesat.ir import shapes
 from tilesat.ir.build import make
+from tilesat.ir.builder import Builder, Index
 from tilesat.lowering.nests.box import Box
-from tilesat.lowering.nests.code import Code, Index
 from tilesat.lowering.nests.views import LINE_BYTES, Packed, View
 
 _NEAREST, _SECOND = 3, 2  # caches, as locality hints
@@ -51,14 +51,14 @@ def next_panel(box: Box, view: Packed, operand: Operand, inner: int, size: int, 
         _prefetch(code, flat, [code.index(start.plus(number * line))], _SECOND)
 
 
-def _flatten(code: Code, buffer: SSAValue) -> SSAValue:
+def _flatten(code: Builder, buffer: SSAValue) -> SSAValue:
     shape = [size or 0 for size in shapes.shape(buffer.type)]
     axes = ArrayAttr([ArrayAttr(IntegerAttr(axis, i64) for axis in range(len(shape)))])
     kind = MemRefType(shapes.element_type(buffer.type), [prod(shape)])
     return code.value("memref.collapse_shape", [buffer], kind, reassociation=axes)
 
 
-def _prefetch(code: Code, memref: SSAValue, indices: Sequence[SSAValue], locality: int) -> None:
+def _prefetch(code: Builder, memref: SSAValue, indices: Sequence[SSAValue], locality: int) -> None:
     hints = {
         "isWrite": BoolAttr.from_bool(False),
         "localityHint": IntegerAttr(locality, i32),

@@ -7,9 +7,9 @@ from xdsl.dialects.builtin import VectorType
 from xdsl.ir import Attribute, SSAValue
 
 from tilesat.egraph.nests.body import element_bytes
+from tilesat.ir.builder import Builder
 from tilesat.ir.mixed import array
 from tilesat.ir.shapes import element_type
-from tilesat.lowering.nests.code import Code
 
 _BLOCK_BYTES = 16  # shuffles within such a block, and of whole blocks, are single instructions
 
@@ -29,7 +29,7 @@ def width_of(value: SSAValue) -> int | None:
     return value.type.get_shape()[0] if isinstance(value.type, VectorType) else None
 
 
-def widen(code: Code, value: SSAValue, width: int | None) -> SSAValue:
+def widen(code: Builder, value: SSAValue, width: int | None) -> SSAValue:
     """`value` in every lane, unless it is a vector already or no vector is wanted."""
     if width is None or width_of(value) is not None:
         return value
@@ -39,14 +39,14 @@ def widen(code: Code, value: SSAValue, width: int | None) -> SSAValue:
     )
 
 
-def shuffle(code: Code, left: SSAValue, right: SSAValue, lanes: Iterable[int]) -> SSAValue:
+def shuffle(code: Builder, left: SSAValue, right: SSAValue, lanes: Iterable[int]) -> SSAValue:
     """The given lanes of `left` followed by `right`."""
     mask = list(lanes)
     kind = vector_type(element_type(left.type), len(mask))
     return code.value("vector.shuffle", [left, right], kind, mask=_numbers(*mask))
 
 
-def resize(code: Code, value: SSAValue, width: int) -> SSAValue:
+def resize(code: Builder, value: SSAValue, width: int) -> SSAValue:
     """The first `width` lanes; the last one is repeated if there are too few."""
     have = width_of(value) or 1
     if have == width:
@@ -54,19 +54,19 @@ def resize(code: Code, value: SSAValue, width: int) -> SSAValue:
     return shuffle(code, value, value, (min(lane, have - 1) for lane in range(width)))
 
 
-def extract(code: Code, vector: SSAValue, lane: int) -> SSAValue:
+def extract(code: Builder, vector: SSAValue, lane: int) -> SSAValue:
     position = _numbers(lane)
     return code.value(
         "vector.extract", [vector, []], element_type(vector.type), static_position=position
     )
 
 
-def insert(code: Code, scalar: SSAValue, vector: SSAValue, lane: int) -> SSAValue:
+def insert(code: Builder, scalar: SSAValue, vector: SSAValue, lane: int) -> SSAValue:
     position = _numbers(lane)
     return code.value("vector.insert", [scalar, vector, []], vector.type, static_position=position)
 
 
-def transpose(code: Code, rows: Sequence[SSAValue]) -> list[SSAValue]:
+def transpose(code: Builder, rows: Sequence[SSAValue]) -> list[SSAValue]:
     """The columns of a square whose side is a power of two, in side × log(side) shuffles.
 
     Each round pairs the rows that lie `gap` apart. The first ones interleave them within blocks,

@@ -19,7 +19,7 @@ from xdsl.ir import SSAValue
 
 from tilesat.egraph.nests.facts import Tile
 from tilesat.egraph.nests.kernel import Kernel, Operand
-from tilesat.lowering.nests.code import ZERO, Code, Index
+from tilesat.ir.builder import ZERO, Builder, Index
 
 Point = Mapping[int, Index]
 """An index for each loop. Within a register tile, the offsets are what varies."""
@@ -39,7 +39,7 @@ class View(Protocol):
     def step(self, dim: int) -> int | None:
         """As `Operand.step`."""
 
-    def indices(self, code: Code, start: Point, offsets: Mapping[int, int]) -> list[SSAValue]:
+    def indices(self, code: Builder, start: Point, offsets: Mapping[int, int]) -> list[SSAValue]:
         """Of the element that lies `offsets` into the register tile at `start`."""
 
 
@@ -55,7 +55,7 @@ class Original:
     def step(self, dim: int) -> int | None:
         return self.operand.step(dim)
 
-    def indices(self, code: Code, start: Point, offsets: Mapping[int, int]) -> list[SSAValue]:
+    def indices(self, code: Builder, start: Point, offsets: Mapping[int, int]) -> list[SSAValue]:
         def at(dim: int) -> Index:
             return start.get(dim, ZERO).plus(offsets.get(dim, 0))
 
@@ -71,7 +71,7 @@ class Original:
         return found
 
 
-def original(code: Code, value: SSAValue, operand: Operand) -> Original:
+def original(code: Builder, value: SSAValue, operand: Operand) -> Original:
     """The view of an operand, with the axes of merged loops collapsed into one."""
     kind = value.type
     if not isinstance(kind, MemRefType) or len(operand.axes) == kind.get_num_dims():
@@ -132,7 +132,7 @@ class Packed:
     def step(self, dim: int) -> int | None:
         return 1 if dim == self.layout.last else None if dim in self.layout.dims else 0
 
-    def indices(self, code: Code, start: Point, offsets: Mapping[int, int]) -> list[SSAValue]:
+    def indices(self, code: Builder, start: Point, offsets: Mapping[int, int]) -> list[SSAValue]:
         tiles, places = [], {}
         for dim in self.layout.dims:
             place = code.difference(start[dim], self.origin[dim])
@@ -145,7 +145,7 @@ class Packed:
         ]
 
 
-def _divide(code: Code, index: Index, size: int, has_rest: bool) -> tuple[Index, Index]:
+def _divide(code: Builder, index: Index, size: int, has_rest: bool) -> tuple[Index, Index]:
     if size == 1:
         return index, ZERO
     rest = code.remainder(index, size) if has_rest else ZERO

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from xdsl.ir import Operation, OpResult, SSAValue
 
+from tilesat.analysis.effects import is_tensor
 from tilesat.ir.build import make
-from tilesat.ir.effects import is_tensor
 from tilesat.ir.forall import ForallOp
 
 

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from xdsl.dialects import arith
 from xdsl.ir import Operation, SSAValue
 
+from tilesat.analysis.structured import rebuild, structured
 from tilesat.egraph.sites.forced import Request
 from tilesat.egraph.sites.linear import Linear
 from tilesat.egraph.sites.stages import Operand, is_tensor, strides_of
 from tilesat.ir.build import extract_slice, insert_slice, subview
-from tilesat.ir.structured import rebuild, structured
 from tilesat.lowering.sites.slices import Slice, Span, replace_results, shift_indices, slice_for
 from tilesat.lowering.sites.writer import Index, Writer, as_linear
 

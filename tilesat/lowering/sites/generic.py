@@ -6,13 +6,13 @@ from typing import cast
 from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, StridedLayoutAttr
 from xdsl.ir import Block, Operation, Region, SSAValue
 
+from tilesat.analysis.structured import make_generic
 from tilesat.egraph.sites.linear import Linear
 from tilesat.egraph.sites.stages import Operand, Stage, Window, strides_of
 from tilesat.ir.build import make, subview
 from tilesat.ir.mixed import Mixed, split
 from tilesat.ir.ops.slices import SLICE_PROPERTIES
 from tilesat.ir.shapes import slice_type
-from tilesat.ir.structured import make_generic
 from tilesat.lowering.sites.slices import Slice, Span, Tile, shift_indices, slice_for
 from tilesat.lowering.sites.writer import Writer
 

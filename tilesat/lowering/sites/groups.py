@@ -10,12 +10,12 @@ from xdsl.dialects import memref, scf
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Block, Operation, SSAValue
 
+from tilesat.analysis.effects import is_pure
 from tilesat.egraph.sites.cuts import Cut
 from tilesat.egraph.sites.inlining import Body
 from tilesat.egraph.sites.linear import Linear
 from tilesat.egraph.sites.stages import Stage, array_shape
 from tilesat.egraph.sites.survey import Survey
-from tilesat.ir.effects import is_pure
 from tilesat.ir.forall import ForallOp
 from tilesat.lowering.sites.buffers import Buffers, Place, Slot
 from tilesat.lowering.sites.generic import write_generic

@@ -7,10 +7,10 @@ from xdsl.dialects import arith
 from xdsl.dialects.linalg.ops import IndexOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from tilesat.analysis.structured import slope, structured
 from tilesat.egraph.sites.linear import Linear
 from tilesat.egraph.sites.stages import Operand, Stage
 from tilesat.ir.mixed import Mixed
-from tilesat.ir.structured import slope, structured
 from tilesat.lowering.sites.writer import Writer
 
 

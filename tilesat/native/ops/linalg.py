@@ -6,8 +6,8 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX
 from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import AffineDimExpr, AffineMap
 
+from tilesat.analysis.structured import Structured, structured
 from tilesat.ir.mixed import join
-from tilesat.ir.structured import Structured, structured
 from tilesat.native import buffers, ownership
 from tilesat.native.buffers import Buffer, Lowered
 from tilesat.native.code import TRUE, Value, index

@@ -45,7 +45,7 @@ from tilesat.csl.simulator.language.values import (
     known_type,
 )
 from tilesat.csl.simulator.problems import Problem
-from tilesat.extract.wse_machine import MACHINES
+from tilesat.targets.wse import MACHINES
 
 BUILTINS = Table()
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilesat.csl.simulator.problems import Problem
-from tilesat.extract.wse_machine import Machine
+from tilesat.targets.wse import Machine
 
 Words = NDArray[np.uint32]
 Action = Callable[[], None]

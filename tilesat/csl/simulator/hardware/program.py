@@ -9,7 +9,7 @@ from typing import Any
 from tilesat.csl.simulator.datatypes import Type
 from tilesat.csl.simulator.hardware.memory import Memory, Variable
 from tilesat.csl.simulator.problems import Where
-from tilesat.extract.wse_machine import Machine
+from tilesat.targets.wse import Machine
 
 Thread = Generator[bool | None, None, Any]
 """Running CSL code. It yields None to let other events catch up, and True to sleep until woken."""

@@ -27,7 +27,7 @@ from tilesat.csl.simulator.language.values import (
 )
 from tilesat.csl.simulator.problems import Problem, Where
 from tilesat.errors import InputError
-from tilesat.extract.wse_machine import Machine
+from tilesat.targets.wse import Machine
 
 Handler = Callable[..., Meaning]
 _Handler = TypeVar("_Handler", bound=Handler)

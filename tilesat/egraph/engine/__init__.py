@@ -1,0 +1,1 @@
+"""Loading rules, running egglog, and freezing the result. Only this package imports egglog."""

@@ -1,0 +1,209 @@
+"""The rules of each e-graph: the package's `.egg` files, the user's, and which are switched on.
+
+`<graph>/schema.egg` declares a graph, and the files of `<graph>/rules` hold its rules. A rule's
+ruleset is its family. Two rulesets are no family and are always on: `load` builds the input's nodes
+from facts, and `analysis` derives what side conditions need.
+"""
+
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+from egglog import bindings
+
+from tilesat.errors import InputError, unknown
+from tilesat.text import read_text
+
+RULES = Path(__file__).parents[1]
+FIXED = ("load", "analysis")
+_GRAPH_HEADER = re.compile(r"^\s*;+\s*graph:\s*(\S+)", re.MULTILINE)
+SPAN = bindings.RustSpan(__name__, 0, 0)
+_DECLARATIONS = (
+    bindings.AddRuleset,
+    bindings.Constructor,
+    bindings.Datatype,
+    bindings.Datatypes,
+    bindings.FunctionCommand,
+    bindings.Relation,
+    bindings.Sort,
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """One `.egg` file."""
+
+    graph: str
+    path: str
+    text: str
+    is_users: bool = False
+
+
+@dataclass(frozen=True)
+class Command:
+    """One egglog command, with its name and family if it is a rule."""
+
+    parsed: Any
+    path: str
+    name: str = ""
+    family: str = ""
+    line: int = 0  # of a rule
+    is_users: bool = False
+
+
+def graph_names() -> list[str]:
+    return sorted(schema.parent.name for schema in RULES.glob("*/schema.egg"))
+
+
+def sources(graph: str, rules: Sequence[str] = ()) -> list[Source]:
+    """The files of `graph`, in the order that they load."""
+    added = [_user_source(entry) for entry in rules if entry.endswith(".egg")]
+    return [*_packaged(graph), *(source for source in added if source.graph == graph)]
+
+
+def commands(graph: str, rules: Sequence[str] = ()) -> list[Command]:
+    """The declarations of `graph`, and those of its rules that `rules` leaves on."""
+    found = []
+    names: set[str] = set()
+    families = set(FIXED)
+    for command in (command for source in sources(graph, rules) for command in _parse(source)):
+        if command.name in names:
+            where = f"{command.path}:{command.line}"
+            raise InputError(f"{where}: a rule is already named {command.name!r}")
+        if command.name:
+            names.add(command.name)
+        # A family is declared where it is first named, so a user's file need not declare it.
+        declares = isinstance(command.parsed, bindings.AddRuleset)
+        family = command.parsed.name if declares else command.family
+        if family and family not in families:
+            families.add(family)
+            found.append(Command(bindings.AddRuleset(SPAN, family), command.path))
+        if not declares and _is_on(command, rules):
+            found.append(command)
+    return found
+
+
+def load(program: Iterable[Command]) -> bindings.EGraph:
+    """An empty e-graph with these declarations and rules."""
+    egraph = bindings.EGraph()
+    egraph.run_program(*(bindings.AddRuleset(SPAN, name) for name in FIXED))
+    for command in program:
+        try:
+            egraph.run_program(command.parsed)
+        except bindings.EggSmolError as error:
+            raise rule_error(command.path, error, command.line) from None
+    return egraph
+
+
+def check(rules: Sequence[str]) -> None:
+    """Raise unless each entry of `rules` is a sound file, or names a rule or a family."""
+    if not rules:
+        return
+    files = [entry for entry in rules if entry.endswith(".egg")]
+    for graph in sorted({_user_source(file).graph for file in files}):
+        load(commands(graph, files))  # even if no part of the program will need that graph
+    switchable = [c for graph in graph_names() for c in commands(graph, files) if _can_switch(c)]
+    known = {"all", *(c.name for c in switchable), *(c.family for c in switchable)}
+    for entry in rules:
+        if entry not in files and entry.lstrip("+-") not in known:
+            raise unknown("rule or family", entry.lstrip("+-"), known)
+
+
+def _can_switch(command: Command) -> bool:
+    return bool(command.name) and command.family not in FIXED
+
+
+def _is_on(command: Command, rules: Iterable[str]) -> bool:
+    on = True
+    if _can_switch(command):
+        for entry in rules:
+            if entry.lstrip("+-") in ("all", command.name, command.family):
+                on = not entry.startswith("-")
+    return on
+
+
+@cache
+def _packaged(graph: str) -> tuple[Source, ...]:
+    paths = [RULES / graph / "schema.egg", *sorted((RULES / graph / "rules").glob("*.egg"))]
+    return tuple(Source(graph, f"{graph}/{p.name}", p.read_text("utf-8")) for p in paths)
+
+
+def _user_source(path: str) -> Source:
+    text = read_text(Path(path))
+    header = _GRAPH_HEADER.search(text)
+    graph = header[1] if header else "program"
+    if graph not in graph_names():
+        raise InputError(f"{path}: {unknown('graph', graph, graph_names())}")
+    return Source(graph, path, text, is_users=True)
+
+
+@lru_cache(maxsize=128)
+def _parse(source: Source) -> list[Command]:
+    parser = bindings.EGraph()
+    if not source.is_users:
+        # egglog 13 copies the whole text for each term, so ours go in one command at a time.
+        pieces = re.split(r"(?m)^(?=\()", re.sub(r"(?m)^;.*", "", source.text))
+        lines = accumulate((piece.count("\n") for piece in pieces), initial=0)
+        return [
+            _describe(command, replace(source, text=piece), before)
+            for piece, before in zip(pieces, lines, strict=False)
+            for command in parser.parse_program(piece, source.path)
+        ]
+    try:
+        parsed = parser.parse_program(source.text, source.path)
+    except bindings.EggSmolError as error:
+        if line := _unclosed(source.text):
+            raise InputError(f"{source.path}:{line}: this '(' is never closed") from None
+        raise rule_error(source.path, error) from None
+    return [_describe(command, source) for command in parsed]
+
+
+def _describe(command: Any, source: Source, lines_before: int = 0) -> Command:
+    if isinstance(command, _DECLARATIONS):
+        return Command(command, source.path)
+    rule: Any
+    if isinstance(command, bindings.RuleCommand):
+        rule, family = command.rule, command.rule.ruleset
+    elif isinstance(command, bindings.RewriteCommand):
+        rule, family = command.rewrite, command.name
+    else:
+        first = str(command).splitlines()[0][:60]
+        parts = (getattr(command, part, None) for part in ("action", "rewrite", "schedule"))
+        span = getattr(next(filter(None, parts), command), "span", None)
+        where = source.path + (f":{_line(span, source)}" if hasattr(span, "i") else "")
+        raise InputError(f"{where}: only declarations, rule and rewrite belong here: {first}")
+    line = lines_before + _line(rule.span, source)
+    if not rule.name or not family:
+        raise InputError(f"{source.path}:{line}: a rule needs both :ruleset and :name")
+    return Command(command, source.path, rule.name, family, line, source.is_users)
+
+
+def _line(span: Any, source: Source) -> int:
+    return source.text.encode().count(b"\n", 0, span.i) + 1
+
+
+def _unclosed(text: str) -> int | None:
+    """The line of the first parenthesis that is left open. egglog names only the file's end."""
+    opened = []
+    for token in re.finditer(r""";.*|"(?:\\.|[^"\\])*"|[()]""", text):
+        if token[0] == "(":
+            opened.append(token.start())
+        elif token[0] == ")" and opened:
+            opened.pop()
+    return text.count("\n", 0, opened[0]) + 1 if opened else None
+
+
+def rule_error(path: str, error: bindings.EggSmolError, line: int = 0) -> InputError:
+    """egglog's complaint as `file:line: cause`. `path` and `line` serve where it names no place."""
+    message = error.context.strip().removeprefix("Panic: ")
+    if place := re.match(r"In (\d+):\d+-\d+ of (.*?\.egg): ", message):
+        line, path = int(place[1]), place[2]
+        quoted, _, cause = message[place.end() :].rpartition("\n")
+        excerpt = textwrap.shorten(quoted, 60, placeholder=" …")
+        message = cause.strip() + (f", at {excerpt}" if excerpt else "")
+    return InputError(f"{path}{f':{line}' if line else ''}: {message}")

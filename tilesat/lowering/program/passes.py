@@ -1,0 +1,193 @@
+"""The first round: hoisting, promotion, forall folds and arithmetic. It has no knobs."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from typing import cast
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from tilesat.egraph.engine.graph import Graph
+from tilesat.egraph.program.saturation import Program, grow
+from tilesat.egraph.program.translation import Unit
+from tilesat.extract import estimate
+from tilesat.extract.program.candidates import Candidates
+from tilesat.extract.program.classes import Classes, Member
+from tilesat.extract.program.exported import Exported
+from tilesat.extract.program.extractors import Extraction
+from tilesat.extract.program.selection import Selection, select
+from tilesat.extract.search import Decision
+from tilesat.lowering.program import decisions as report
+from tilesat.lowering.program.copies import protect_tensors
+from tilesat.lowering.program.placement import Placement
+from tilesat.lowering.program.unit import Draft, draft
+from tilesat.options import Options
+
+_PASSES = 5
+_ATTEMPTS = 6  # at one unit, each without the nodes that the last could not place
+
+
+@dataclass(frozen=True)
+class Simplified:
+    module: ModuleOp
+    saved: float  # predicted cycles that the round took off
+    graphs: tuple[Graph, ...]
+    decisions: tuple[Decision, ...]
+
+
+def simplify(module: ModuleOp, options: Options) -> Simplified:
+    """Optimize every function of `module`, in place.
+
+    A function goes round again if its analyses would now see more: after a loop or a branch has
+    gone, an address has become invariant, or an expression has taken another shape.
+    """
+    owners, extraction = list(_owners(module)), Extraction(options)
+    graphs, decisions, saved = [], [], 0.0
+    blocked: dict[Operation, list[Decision]] = {}
+    rewritten: dict[Operation, None] = {}
+    for _ in range(_PASSES):
+        blocks = [block for owner in owners for region in owner.regions for block in region.blocks]
+        if not blocks:
+            break
+        current = _Pass(grow(blocks, options), options, extraction)
+        pending = set(owners)
+        again: dict[Operation, None] = {}
+        blocked.update((owner, []) for owner in owners)
+        for unit, owner in [(u, _owner_of(u, pending)) for u in current.program.units]:
+            blocked[owner] += report.blocked(unit)
+            outcome = current.improve(unit)
+            if outcome is not _Outcome.KEPT:
+                rewritten[owner] = None
+            if outcome is _Outcome.REVEALS_MORE:
+                again[owner] = None
+        graphs.append(current.graph())
+        decisions += current.decisions
+        saved += current.saved
+        owners = list(again)
+    for owner in rewritten:
+        protect_tensors(owner)
+    decisions += [decision for found in blocked.values() for decision in found]
+    return Simplified(module, saved, tuple(graphs), (*decisions, *extraction.decisions()))
+
+
+def _owners(module: Operation) -> Iterator[Operation]:
+    """The ops whose regions hold code: functions, or a module that is itself a list of steps."""
+    ops = [op for region in module.regions for block in region.blocks for op in block.ops]
+    if not any(
+        op.name == "builtin.module" or "sym_name" in (*op.properties, *op.attributes) for op in ops
+    ):
+        yield module
+        return
+    for op in ops:
+        if op.name == "builtin.module":
+            yield from _owners(op)
+        elif op.regions and not op.name.startswith("linalg."):
+            yield op
+
+
+def _owner_of(unit: Unit, owners: set[Operation]) -> Operation:
+    op = cast(Operation, cast(Block, unit.outline.root.block).parent_op())
+    while op not in owners:
+        op = cast(Operation, op.parent_op())
+    return op
+
+
+class _Outcome(Enum):
+    KEPT = auto()
+    REWRITTEN = auto()
+    REVEALS_MORE = auto()  # rewritten so that another pass may find more
+
+
+class _Pass:
+    """One e-graph, and the rewriting of each unit from it."""
+
+    def __init__(self, program: Program, options: Options, extraction: Extraction) -> None:
+        self.program, self._options, self._extraction = program, options, extraction
+        self._classes = Classes(program.graph)
+        self._replaced: dict[SSAValue, SSAValue] = {}
+        self._exported = Exported(program.tables)
+        self.decisions: list[Decision] = []
+        self.saved = 0.0
+
+    def graph(self) -> Graph:
+        exported = self._exported
+        return replace(self.program.graph, roots=tuple(exported.roots), describe=exported.describe)
+
+    def improve(self, unit: Unit) -> _Outcome:
+        """Rewrite the unit if that is cheaper."""
+        block = cast(Block, unit.outline.root.block)
+        candidates = Candidates(self._classes, unit, self.program.tables, self._options)
+        try:
+            found = self._draft(unit, candidates)
+        except RecursionError:  # rules made a chain thousands of nodes long
+            found = None
+        if found is None:
+            self.decisions.append(report.abandoned(block))
+            return _Outcome.KEPT
+        selection, new = found
+        if self._options.trace:
+            self._exported.add(selection)
+        before = list(estimate.terms(list(block.ops), self._options))
+        after = list(estimate.terms(list(new.block.ops), self._options))
+        if not is_better(before, after):
+            new.discard()
+            return _Outcome.KEPT
+        self.decisions += report.changes(unit, selection, new, self.program.graph)
+        self.saved += _gain(before, after) * estimate.frequency(cast(Operation, block.first_op))
+        new.replace(block)
+        self._replaced.update(new.exported)
+        more = candidates.fate or _reveals_more(unit, selection, new)
+        return _Outcome.REVEALS_MORE if more else _Outcome.REWRITTEN
+
+    def _draft(self, unit: Unit, candidates: Candidates) -> tuple[Selection, Draft] | None:
+        banned: set[Member] = set()
+        for _ in range(_ATTEMPTS):
+            selection = select(self._classes, unit, candidates, banned, self._extraction)
+            if selection is None:
+                break
+            new = draft(
+                Placement(unit, selection, self._classes, self.program.tables, self._replaced)
+            )
+            if not new.conflicts:
+                return selection, new
+            new.discard()
+            culprits = {
+                member for c in new.conflicts for member in _made_by_rule(selection, c.path)[:1]
+            }
+            if not culprits:
+                break
+            banned |= culprits
+        return None
+
+
+def is_better(before: list[float], after: list[float]) -> bool:
+    """By the cycles of each op. Code that gains nothing is left exactly as it was written."""
+    return (_gain(before, after), len(before)) > (0, len(after))
+
+
+def _gain(before: list[float], after: list[float]) -> float:
+    return math.fsum([*before, *(-term for term in after)])
+
+
+def _made_by_rule(selection: Selection, classes: Sequence[int]) -> list[Member]:
+    nodes = (selection.nodes[at] for at in classes)
+    return [(node.op, node.detail.row) for node in nodes if not node.detail.is_input]
+
+
+def _reveals_more(unit: Unit, selection: Selection, new: Draft) -> bool:
+    hoisted = {at for at, _ in new.hoisted}
+    for id, at in selection.of_input.items():
+        kind, node = unit.nodes.defined[id][0], selection.nodes[at]
+        if at not in selection.live or id in unit.constants or kind == "Flush":
+            continue
+        if node.op == "Const" and kind != "Given":
+            return True
+        if node.op == "Becomes":  # a shift for a product, or the like, leads nowhere further
+            is_cheaper_op = kind in ("Bin", "Div") and selection.nodes[node.children[0]].op == "Bin"
+            if id in unit.regrouped or not is_cheaper_op:
+                return True
+        if kind == "Load" and id in unit.addressing and (at in hoisted or node.op != "Load"):
+            return True
+    return False

@@ -1,1 +1,0 @@
-"""Each round joins facts, rules, extraction and lowering for one kind of choice."""
