@@ -80,6 +80,48 @@ def test_a_mistake_is_reported_with_its_file_and_line(mine, text, message):
         run(mine(text))
 
 
+IDS = """(sort Type (Id)) (sort Position (Id)) (sort Scope (Id Position)) (sort Loop (Id Position))
+(sort Scopes (Vec Scope)) (datatype Typed (Literal Type i64)) (constructor At (Scope Term) Term)
+(function home (Term) Scope :merge (min old new)) (relation Step (Position)) (relation In (Loop))
+"""
+
+
+def with_ids(query, actions):
+    return f'{IDS}(rule ({query}) ({actions}) :ruleset mine :name "mine")'
+
+
+@pytest.mark.parametrize(
+    ("query", "actions", "message"),
+    [
+        ("(Literal t n)", "(Literal n t)", "n has sort i64, but argument 1 of Literal needs sort"),
+        ("(Literal t n)", "(Num t)", "t has sort Type, but argument 1 of Num needs sort i64"),
+        ("(Literal t n) (At t x)", "", "t has sort Type, but argument 1 of At needs sort Scope"),
+        ("(In s) (At s x)", "", "s has sort Loop, but argument 1 of At needs sort Scope"),
+        ("(Step p)", "(In p)", "p has sort Position, but argument 1 of In needs sort Loop"),
+        ("(< t s) (Literal t n) (In s)", "", "(< t s) mixes the sorts Type and Loop"),
+        ("(= u t) (Literal t n)", "(let v u) (In v)", "v has sort Type"),
+        ("(Literal t n)", "(set (home (Num n)) t)", "but the value of home needs sort Scope"),
+        ("(In s)", "(Literal (+ s 1) 0)", "(+ s 1) has sort Position"),
+        ("(In s) (At h x)", "(At (max s h) x)", "(max s h) has sort Position"),
+        ("(In s) (= x (Num n))", "(subsume (At s x))", "s has sort Loop"),
+    ],
+)
+def test_a_rule_that_confuses_two_kinds_of_id_is_refused(mine, query, actions, message):
+    with pytest.raises(InputError, match=rf"^\S*mine\.egg:6: .*{re.escape(message)}"):
+        rulebook.check([mine(with_ids(query, actions))])
+
+
+def test_ids_are_plain_integers_when_the_rules_run(mine):
+    actions = "(In 4) (Literal 3 n) (set (home x) 9)"
+    second = "(rule ((In s) (Step s) (= h (home x)) (< s h)) ((At (min h (+ s 1)) x))"
+    third = '(rule ((In s)) ((Step s)) :ruleset mine :name "third")'
+    rules = f'{with_ids("(= x (Var n))", actions)} {second} :ruleset mine :name "second") {third}'
+    graph = run(mine(rules))
+    assert graph.tables["At"].sorts == ("i64", "Term", "Term")
+    assert [row[0] for row in graph["At"]] == [5]
+    assert [row[:2] for row in graph["Literal"]] == [(3, 1)]
+
+
 def test_an_unknown_name_suggests_the_nearest(tmp_path):
     with pytest.raises(InputError, match="did you mean 'double'"):
         run("-doubel")

@@ -1,11 +1,24 @@
 """What a parsed rule reads and writes, and so which rules some facts could ever fire."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from egglog import bindings
 
-from tilesat.egraph.engine.rulebook import SPAN, Command
+SPAN = bindings.RustSpan(__name__, 0, 0)
+
+
+@dataclass(frozen=True)
+class Command:
+    """One egglog command, with its name and family if it is a rule."""
+
+    parsed: Any
+    path: str
+    name: str = ""
+    family: str = ""
+    line: int = 0
+    is_users: bool = False
 
 
 def query_and_actions(parsed: Any) -> tuple[list[Any], list[Any]]:

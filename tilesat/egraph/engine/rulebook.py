@@ -16,13 +16,14 @@ from typing import Any
 
 from egglog import bindings
 
+from tilesat.egraph.engine.queries import SPAN, Command
+from tilesat.egraph.engine.sorts import IdSorts, SortError
 from tilesat.errors import InputError, unknown
 from tilesat.text import read_text
 
 RULES = Path(__file__).parents[1]
 FIXED = ("load", "analysis")
 _GRAPH_HEADER = re.compile(r"^\s*;+\s*graph:\s*(\S+)", re.MULTILINE)
-SPAN = bindings.RustSpan(__name__, 0, 0)
 _DECLARATIONS = (
     bindings.AddRuleset,
     bindings.Constructor,
@@ -44,18 +45,6 @@ class Source:
     is_users: bool = False
 
 
-@dataclass(frozen=True)
-class Command:
-    """One egglog command, with its name and family if it is a rule."""
-
-    parsed: Any
-    path: str
-    name: str = ""
-    family: str = ""
-    line: int = 0  # of a rule
-    is_users: bool = False
-
-
 def graph_names() -> list[str]:
     return sorted(schema.parent.name for schema in RULES.glob("*/schema.egg"))
 
@@ -71,7 +60,7 @@ def commands(graph: str, rules: Sequence[str] = ()) -> list[Command]:
     found = []
     names: set[str] = set()
     families = set(FIXED)
-    for command in (command for source in sources(graph, rules) for command in _parse(source)):
+    for command in _checked(tuple(sources(graph, rules))):
         if command.name in names:
             where = f"{command.path}:{command.line}"
             raise InputError(f"{where}: a rule is already named {command.name!r}")
@@ -142,6 +131,20 @@ def _user_source(path: str) -> Source:
     return Source(graph, path, text, is_users=True)
 
 
+@lru_cache(maxsize=32)
+def _checked(files: tuple[Source, ...]) -> list[Command]:
+    """The commands of `files`, with their id sorts checked and then replaced by `i64`."""
+    sorts, checked = IdSorts(), []
+    for command in (command for source in files for command in _parse(source)):
+        try:
+            erased = sorts.erase(command.parsed)
+        except SortError as error:
+            raise InputError(f"{command.path}:{command.line}: {error}") from None
+        if erased is not None:
+            checked.append(replace(command, parsed=erased))
+    return checked
+
+
 @lru_cache(maxsize=128)
 def _parse(source: Source) -> list[Command]:
     parser = bindings.EGraph()
@@ -165,7 +168,7 @@ def _parse(source: Source) -> list[Command]:
 
 def _describe(command: Any, source: Source, lines_before: int = 0) -> Command:
     if isinstance(command, _DECLARATIONS):
-        return Command(command, source.path)
+        return Command(command, source.path, line=lines_before + _line(command.span, source))
     rule: Any
     if isinstance(command, bindings.RuleCommand):
         rule, family = command.rule, command.rule.ruleset

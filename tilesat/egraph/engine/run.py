@@ -111,7 +111,7 @@ def _refuse_forked_process() -> None:
 
 class _Run:
     def __init__(
-        self, commands: list[rulebook.Command], given: frozenset[str] | None, trace: bool
+        self, commands: list[queries.Command], given: frozenset[str] | None, trace: bool
     ) -> None:
         """`given` are the relations that may get facts. None is any of them."""
         self.matches: Counter[str] = Counter()
@@ -149,7 +149,7 @@ class _Run:
                 if text := "".join("\t".join(map(str, row)) + "\n" for row in rows):
                     path = Path(folder, relation)
                     path.write_text(text, "utf-8")
-                    self.egraph.run_program(bindings.Input(rulebook.SPAN, relation, str(path)))
+                    self.egraph.run_program(bindings.Input(queries.SPAN, relation, str(path)))
                     loaded = True
         if loaded:
             self.schedule(f"(saturate (run load)) {_ANALYZE}")

@@ -13,7 +13,8 @@ from egglog import bindings
 
 from tilesat.egraph.engine import queries
 from tilesat.egraph.engine.graph import Node, Provenance, Table
-from tilesat.egraph.engine.rulebook import FIXED, SPAN, Command
+from tilesat.egraph.engine.queries import SPAN, Command
+from tilesat.egraph.engine.rulebook import FIXED
 
 _MADE, _MERGED = "trace-made-", "trace-merged-"
 _INPUT = ""  # stands for the rule, where a node was loaded
