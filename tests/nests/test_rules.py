@@ -15,6 +15,7 @@ from tests.support.structured_ops import (
     scheduled,
     schedules_of,
     tiny_target,
+    with_packed,
 )
 from tilesat.extract.nests.nest import Loop, Pack
 from tilesat.ir.printing import to_text
@@ -40,6 +41,7 @@ FIRES = {
     "transpose-in-registers": (einsum("j,i->i,j", COPY, i=35, j=41), {}, {}, "vector.shuffle"),
     "mask-leftover": (MATMUL, {}, {"leftover": "masked"}, "vector.maskedstore"),
     "pack-operand": (MATMUL, {}, {"pack.in1": "l1"}, "memref.alloc"),
+    "prepack-constant": (MATMUL, {"constants": [1]}, {}, "x29x"),
     "prefetch-ahead": (matmul(70, 150, 50), {}, PANELS, "memref.prefetch"),
     "split-across-threads": (MATMUL, {"threads": 2}, {"parallel": "d0"}, "scf.forall"),
 }
@@ -54,6 +56,7 @@ HOLDS_BACK = {
     "transpose-in-registers": (einsum("i,j->i,j", COPY, i=35, j=41), {}),
     "mask-leftover": (matmul(32, 32, 32), {}),
     "pack-operand": (einsum("i,j;j->i", i=64, j=64), {}),  # the matrix is read once
+    "prepack-constant": (einsum("i,j;j->i", i=64, j=64), {"constants": [1]}),  # only a vector
     "prefetch-ahead": (matmul(64, 64, 64), {}),  # it all fits in L2
     "split-across-threads": (einsum("i->", SUM, i=10**6), {"threads": 2, "fast_math": True}),
 }
@@ -69,9 +72,8 @@ def test_a_rule_fires_and_keeps_every_bit(rule, tmp_path):
     module = scheduled(program.text, schedule)
     assert rule in schedule.rules
     assert trace in to_text(module)
-    assert same_bits(
-        results(module, program.arrays, 2), results(read(program.text), program.arrays)
-    )
+    want = results(read(program.text), program.arrays)
+    assert same_bits(results(module, with_packed(program.arrays, schedule), 2)[: len(want)], want)
 
 
 @pytest.mark.parametrize("rule", HOLDS_BACK)

@@ -5,12 +5,14 @@ import random
 from dataclasses import dataclass
 
 import numpy as np
+from xdsl.dialects.builtin import FunctionType, MemRefType
 
 from tilesat.analysis.structured import structured
 from tilesat.errors import Infeasible
 from tilesat.extract.nests.search import Schedules, describe
 from tilesat.ir.reading import read
 from tilesat.ir.verifying import verify
+from tilesat.lowering.nests.constants import pack, packed_shape
 from tilesat.lowering.nests.nest import lower_nest
 from tilesat.native.kernel import compile_kernel
 from tilesat.options import Options
@@ -22,17 +24,34 @@ def first_op(module):
     return next(view for op in module.walk() if (view := structured(op)))
 
 
-def schedules_of(text, **options):
+def schedules_of(text, constants=(), constant_bytes=0, **options):
     options = Options(**{"target": "avx2", **options})
-    return Schedules(describe(first_op(read(text)), options), options)
+    return Schedules(
+        describe(first_op(read(text)), options, frozenset(constants), constant_bytes), options
+    )
 
 
 def scheduled(text, schedule):
+    """Each prepacked operand becomes one more argument of the function, as `with_packed` adds."""
     module = read(text)
     if schedule.nest is not None:
-        lower_nest(first_op(module), schedule.kernel, schedule.nest)
+        op, packed = first_op(module), {}
+        block = op.op.parent
+        for number in schedule.prepacked:
+            shape = packed_shape(schedule.kernel, schedule.nest, number)
+            kind = MemRefType(op.body.args[number].type, shape)
+            packed[number] = block.insert_arg(kind, len(block.args))
+            block.parent_op().properties["function_type"] = FunctionType.from_lists(
+                block.arg_types, []
+            )
+        lower_nest(op, schedule.kernel, schedule.nest, packed)
     verify(module)
     return module
+
+
+def with_packed(arrays, schedule):
+    arrays = list(arrays)
+    return arrays + [pack(arrays[n], schedule.kernel, schedule.nest, n) for n in schedule.prepacked]
 
 
 def results(module, arrays, threads=1):

@@ -20,9 +20,11 @@ _MOST_LOOPS = 10  # each one doubles the e-graph
 _GUESSED_WORK, _GUESSED_EXTENT, _GUESSED_WINDOW = 2**30, 1024, 3
 
 
-def read_kernel(op: Structured, options: Options, has_fma: bool) -> Kernel:
+def read_kernel(
+    op: Structured, options: Options, has_fma: bool, constants: frozenset[int]
+) -> Kernel:
     values = (*op.inputs, *op.outputs)
-    operands = [_operand(op, number) for number in range(len(values))]
+    operands = [_operand(op, number, number in constants) for number in range(len(values))]
     for number, operand in enumerate(operands):
         if any(_echoes(values, operands, number, other) for other in range(len(values))):
             operands[number] = replace(operand, is_echo=True)
@@ -70,7 +72,7 @@ def _extents(op: Structured, operands: list[Operand]) -> tuple[tuple[int, ...], 
     return tuple(static.get(dim, guesses.get(dim, guess)) for dim in dims), dynamic
 
 
-def _operand(op: Structured, number: int) -> Operand:
+def _operand(op: Structured, number: int, is_constant: bool) -> Operand:
     is_output = number >= len(op.inputs)
     name = f"out{number - len(op.inputs)}" if is_output else f"in{number}"
     kind, argument = (*op.inputs, *op.outputs)[number].type, op.body.args[number]
@@ -80,7 +82,9 @@ def _operand(op: Structured, number: int) -> Operand:
     axes = tuple(map(partial(_axis, op.maps[number]), results, shapes.shape(kind), strides))
     size = element_bytes(argument.type)
     whole_bytes = getattr(argument.type, "bitwidth", 64) in (8, 16, 32, 64)
-    return Operand(name, axes, size, is_output, argument.first_use is not None, whole_bytes)
+    is_read = argument.first_use is not None
+    is_constant = is_constant and not is_output and None not in shapes.shape(kind)
+    return Operand(name, axes, size, is_output, is_read, whole_bytes, is_constant=is_constant)
 
 
 def _axis(map_: AffineMap, expr: AffineExpr, size: int | None, stride: int | None) -> Axis:
@@ -100,6 +104,8 @@ def _buffer(value: SSAValue) -> SSAValue:
 def _echoes(values: tuple[SSAValue, ...], operands: list[Operand], one: int, other: int) -> bool:
     """Whether `one` follows the later operand `other` through one buffer, as a stencil's do."""
     walks = [[(axis.terms, axis.stride) for axis in operands[n].axes] for n in (one, other)]
+    if operands[one].is_constant or operands[other].is_constant:
+        return False  # each may get a packed copy of its own
     return one < other and _buffer(values[one]) is _buffer(values[other]) and walks[0] == walks[1]
 
 

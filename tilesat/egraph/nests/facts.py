@@ -12,7 +12,7 @@ from tilesat.options import Options
 THREADS, L2, L1, REGISTERS, LEAF = range(5)
 LEVEL_NAMES = ("parallel", "l2", "l1", "registers")
 _MOST_MOVABLE = 4  # dims at one level: 24 orders
-_NODES = ("Nest", "Untouched", "For", "Forall", "Within", "Pack", "Registers")
+_NODES = ("Nest", "Untouched", "For", "Forall", "Within", "Pack", "Prepack", "Registers")
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class Tile:
         """Whether the tile holds whole squares of an operand whose rows cross the lanes."""
         walked = kernel.operands[operand]
         if self.vector is None or walked.row_dim is None or walked.step(self.vector) is not None:
+            return False
+        if operand in kernel.prepackable:
             return False
         return self.sizes[walked.row_dim] % self.lanes == 0 and not walked.is_output
 
@@ -81,6 +83,7 @@ def _facts(kernel: Kernel, menu: Menu) -> Facts:
     summed = len(kernel.extents) if menu.summed is None else menu.summed
     tiles = list(enumerate(menu.tiles))
     pack_levels = (L1, REGISTERS) if menu.sizes[L2] else (REGISTERS,)
+    copied = [operand for operand in menu.packable if operand not in kernel.prepackable]
     return {
         "Extent": list(enumerate(extents)),
         "Summed": [(summed,)],
@@ -91,7 +94,8 @@ def _facts(kernel: Kernel, menu: Menu) -> Facts:
             for size in sizes
         ],
         "Movable": [(level, dim) for level in (L2, L1, REGISTERS) for dim in menu.movable(level)],
-        "Packable": [(level, operand) for level in pack_levels for operand in menu.packable],
+        "Packable": [(level, operand) for level in pack_levels for operand in copied],
+        "Prepackable": [(operand,) for operand in menu.packable if operand not in copied],
         "TileSize": [
             (number, dim, 0 if dim == summed else tile.sizes[dim] if dim in kernel.free else extent)
             for number, tile in tiles

@@ -45,6 +45,7 @@ class Operand:
     is_read: bool  # the body uses its value
     loads_as_vector: bool = True  # false for i1 and the like, which vectors lay out differently
     is_echo: bool = False  # walks the same buffer as another operand, which pays for the misses
+    is_constant: bool = False  # its values are known when compiling
 
     @cached_property
     def dims(self) -> frozenset[int]:
@@ -104,6 +105,7 @@ class Kernel:
     threads: int = 1
     noalias: bool = False
     refusal: str = ""  # why the op can only be left alone, if so
+    overflowed_caches: int = 0  # how many levels are too small for the program's constants
 
     @cached_property
     def dims(self) -> tuple[int, ...]:
@@ -113,6 +115,17 @@ class Kernel:
     @cached_property
     def outputs(self) -> tuple[int, ...]:
         return tuple(number for number, operand in enumerate(self.operands) if operand.is_output)
+
+    @cached_property
+    def prepackable(self) -> frozenset[int]:
+        """The constants that the compiler may store in another layout. A vector has only one."""
+        return frozenset(
+            number
+            for number, operand in enumerate(self.operands)
+            if operand.is_constant and operand.is_read and operand.is_permutation
+            if operand.loads_as_vector and not operand.dims & self.dynamic
+            if len(operand.dims & {*self.dims}) > 1
+        )
 
     def reduced(self, output: int) -> tuple[int, ...]:
         """The loops that come back to the same element of the operand numbered `output`."""

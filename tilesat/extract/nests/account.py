@@ -23,9 +23,7 @@ class Accountant:
     prices: Prices
 
     def cost(self, route: Route) -> float:
-        (root, _), *inside = route
-        within = sum(float(self.prices.total[packing, edge]) for edge, packing in inside)
-        return float(self.prices.total[0, root] + self.prices.scale[root] * within)
+        return sum(total for _, total, _ in self._priced(route))
 
     def table(self, route: Route, nest: LoopNest | None) -> tuple[dict[str, Any], ...]:
         """A row for each loop, outermost first, with the cycles that it adds and why."""
@@ -37,8 +35,8 @@ class Accountant:
                 **{f"L{level} misses": round(c) for level, c in enumerate(misses, 1)},
                 "cycles": round(total),
             }
-            for position, (edge, total, misses) in enumerate(self._priced(route))
-            if not position or self.network.kind[edge] != Kind.WITHIN
+            for edge, total, misses in self._priced(route)
+            if self.network.source[edge] == 0 or self.network.kind[edge] != Kind.WITHIN
         )
 
     def causes(self, route: Route) -> dict[str, float]:
@@ -53,10 +51,11 @@ class Accountant:
 
     def _priced(self, route: Route) -> Iterator[tuple[int, float, list[float]]]:
         """Each edge with its cycles on one thread, and the part that misses in each cache take."""
-        for position, (edge, packing) in enumerate(route):
-            scale = float(self.prices.scale[route[0][0]]) if position else 1.0
+        scale = 1.0
+        for edge, packing in route:
             misses = (scale * self.prices.misses[packing, :, edge]).tolist()
             yield edge, scale * float(self.prices.total[packing, edge]), misses
+            scale *= float(self.prices.scale[edge])
 
     def _label(self, edge: int, sizes: dict[int, int]) -> str:
         network = self.network
@@ -67,6 +66,8 @@ class Accountant:
                 return f"for d{subject} in steps of {size} ({LEVEL_NAMES[level]})"
             case Kind.PACK:
                 return f"pack {self.kernel.operands[subject].name}"
+            case Kind.PREPACK:
+                return f"{self.kernel.operands[subject].name} is stored packed"
             case Kind.REGISTERS:
                 held = ", ".join(f"d{dim}" for dim in self.kernel.held)
                 return f"{f'for {held}: ' if held else ''}{_tile_words(self.menu.tiles[subject])}"
@@ -77,7 +78,7 @@ class Accountant:
     def summary(self, nest: LoopNest | None) -> str:
         if nest is None:
             return "left alone"
-        parts = []
+        parts = [f"{self._names(nest.prepacked)} stored packed"] if nest.prepacked else []
         for step in nest.steps:
             if isinstance(step, Pack):
                 parts.append(f"pack {self._names(step.operands)}")

@@ -5,14 +5,15 @@ from itertools import permutations
 
 import numpy as np
 
-from tilesat.egraph.nests.facts import L1, L2, LEVEL_NAMES, REGISTERS, Menu
+from tilesat.egraph.nests.facts import L1, L2, LEVEL_NAMES, REGISTERS, THREADS, Menu
 from tilesat.egraph.nests.kernel import Kernel
 from tilesat.extract.nests.footprint import Flags
 from tilesat.extract.nests.network import MASKED, PREFETCHES, Kind, Network
 from tilesat.extract.nests.paths import Route
 from tilesat.options import Choice, Config
 
-UNTOUCHED, NONE = "untouched", "none"
+UNTOUCHED, NONE, CONSTANT = "untouched", "none", "constant"
+_PACK_PLACES = {THREADS: CONSTANT, L1: "l2", REGISTERS: "l1"}  # by the level that the pack starts
 _LEFTOVERS = ("peeled", "masked")
 
 
@@ -39,8 +40,8 @@ class Knobs:
         if (flags & PREFETCHES).any():
             found["prefetch"] = (False, True)
         for number in menu.packable:
-            levels = np.unique(self._level[self._is[Kind.PACK] & (network.subject == number)])
-            places = (LEVEL_NAMES[level - 1] for level in levels)
+            levels = np.unique(self._level[network.packs(number) & alive])
+            places = (_PACK_PLACES[level] for level in levels)
             found[f"pack.{kernel.operands[number].name}"] = (NONE, *places)
         self.choices: Mapping[str, tuple[Choice, ...]] = {
             name: choices for name, choices in found.items() if len(choices) > 1
@@ -92,7 +93,7 @@ class Knobs:
             if choice == NONE:
                 return np.asarray(self._is[Kind.FORALL])
             wanted = self._is[Kind.FORALL] & (network.subject == int(str(choice)[1:]))
-            return np.asarray((network.source == 0) & ~wanted)
+            return np.asarray((network.source == 0) & ~wanted & ~self._is[Kind.PREPACK])
         if name == "registers":
             tiles = [n for n, tile in enumerate(self._menu.tiles) if tile.name == choice]
             return np.asarray(leaves & ~np.isin(network.subject, tiles))
@@ -126,8 +127,8 @@ class Knobs:
 
     def _pin_pack(self, removed: Flags, operand: str, place: str) -> None:
         number = [each.name for each in self._kernel.operands].index(operand)
-        level = -1 if place == NONE else LEVEL_NAMES.index(place) + 1
-        removed |= self._is[Kind.PACK] & (self._network.subject == number) & (self._level != level)
+        level = next((level for level, name in _PACK_PLACES.items() if name == place), -1)
+        removed |= self._network.packs(number) & (self._level != level)
         if place != NONE:
             lacking = np.arange(len(removed)) >> self._menu.packable.index(number) & 1 == 0
             removed[lacking] |= self._is[Kind.REGISTERS]
@@ -147,8 +148,8 @@ class Knobs:
                 case Kind.FOR:
                     config[f"{LEVEL_NAMES[level]}.d{subject}"] = int(network.size[edge])
                     orders[level].append(subject)
-                case Kind.PACK:
-                    config[f"pack.{self._kernel.operands[subject].name}"] = LEVEL_NAMES[level - 1]
+                case Kind.PACK | Kind.PREPACK:
+                    config[f"pack.{self._kernel.operands[subject].name}"] = _PACK_PLACES[level]
                 case Kind.REGISTERS:
                     config["registers"] = self._menu.tiles[subject].name
                     config["leftover"] = _LEFTOVERS[network.size[edge] & MASKED]

@@ -57,11 +57,15 @@ class MemoryModel:
 
         self.bytes, rows = total(lambda _, f: f.bytes), total(lambda _, f: f.rows)
         self._traffic = total(lambda number, f: f.bytes * f.visits * self._byte_weight(number))
-        self._first_heads = total(lambda number, f: f.heads * self._head_weight(number))[0]
 
         # The chances that what one box touched is gone when the next box comes back to it.
         self._room = _USABLE * np.array([[cache.size] for cache in target.caches])
-        self._cold = _step(self.bytes[:1] / self._room)
+        cold = _step(self.bytes[:1] / self._room)
+        # The program's other constants have evicted a constant since the last call.
+        evicted = np.maximum(cold, np.arange(len(cold))[:, None] < kernel.overflowed_caches)
+        self._cold = {
+            n: evicted if kernel.operands[n].is_constant else cold for n in self._footprints
+        }
         self._unmapped = _step(total(lambda _, f: f.pages) / (_USABLE * target.mapped_pages))
         self._misses, self._unfollowed = {}, {}
         for number, f in self._footprints.items():
@@ -80,15 +84,19 @@ class MemoryModel:
     def first_touch(self) -> Floats:
         """Cycles, by cache missed, to bring the data from the nearest cache that holds it all."""
         traffic = self._traffic[:1]
-        streaming = traffic * self._per_byte * self._exposed(np.zeros(1), traffic)
-        cycles: Floats = self._cold * (streaming + self._first_heads * self._per_head)
+        per_byte = self._per_byte * self._exposed(np.zeros(1), traffic)
+        cycles = np.zeros(per_byte.shape)
+        for number, f in self._footprints.items():
+            streaming = f.bytes[0] * self._byte_weight(number) * per_byte
+            heads = f.heads[0] * self._head_weight(number) * self._per_head
+            cycles += self._cold[number] * (streaming + heads)
         return cycles[:, 0]
 
     def loops(self, outer: Integers, inner: Integers) -> Floats:
         """Cycles [cache missed, loop] of the loops from each `outer` box to its `inner` one."""
         cycles = np.zeros((len(self._per_byte), len(outer)))
         per_byte = self._per_byte * self._exposed(self._traffic[outer], self._traffic[inner])
-        revisited = self._cold * _REVISITED_FAR ** np.arange(len(self._cold))[:, None]
+        revisited = _REVISITED_FAR ** np.arange(len(per_byte))[:, None]
         for number, f in self._footprints.items():
             all_bytes = f.bytes * f.visits * self._byte_weight(number)
             all_heads = f.heads * f.visits * self._head_weight(number)
@@ -103,7 +111,7 @@ class MemoryModel:
             # A row that the loop cuts goes on in the next tile, if a prefetcher kept track of it.
             cut = (all_heads[inner] - all_heads[outer] - restarts).clip(0)
             first = 1 / f.repeats[inner]
-            absent = first * self._cold + (1 - first) * revisited
+            absent = self._cold[number] * (first + (1 - first) * revisited)
             cycles += cut * self._unfollowed[number][inner] * absent * self._per_head
 
             walks = (all_pages[inner] - all_pages[outer]).clip(0) * self._unmapped[inner]
@@ -115,7 +123,7 @@ class MemoryModel:
         f = self._footprints[number]
         streaming = (f.bytes * f.visits)[boxes] * self._per_byte
         heads = (f.heads * f.visits)[boxes] * self._per_head
-        source = _COPIED_SOURCE * self._cold * (streaming + heads)
+        source = _COPIED_SOURCE * self._cold[number] * (streaming + heads)
         return np.asarray(
             source + _COPIED_BUFFER * _step(2 * f.bytes[boxes] / self._room) * streaming
         )
@@ -123,8 +131,12 @@ class MemoryModel:
     def prefetched(self) -> Floats:
         """Cycles, by cache missed, that asking early saves at the least: once for each line."""
         early = {*self._kernel.accumulated, *self._packed}
-        saved = sum(f.bytes[0] for number, f in self._footprints.items() if number in early)
-        cycles: Floats = _PREFETCHED * saved * self._cold * self._per_byte
+        saved = np.zeros(self._per_byte.shape)
+        for number in sorted(early & self._footprints.keys()):
+            # No copy was charged for a constant, so there is only the unhidden share to save.
+            share = _UNHIDDEN_FAR if number in self._kernel.prepackable else 1.0
+            saved += share * self._footprints[number].bytes[0] * self._cold[number]
+        cycles: Floats = _PREFETCHED * saved * self._per_byte
         return cycles[:, 0]
 
     def _byte_weight(self, number: int) -> float:

@@ -3,7 +3,7 @@
 Classes multiply with the sizes of each dim, so the sizes are thinned until the graph fits a budget.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from math import log2, prod
 
 import numpy as np
@@ -19,7 +19,7 @@ Sizes = dict[int, tuple[int, ...]]
 _MOST_NODES = 7000
 _NODES_PER_ITERATION = 2**-11  # a short op does not earn a long search
 _FEWEST_NODES = 1000
-_MOST_PACKABLE = 2
+_MOST_PACKABLE, _MOST_PREPACKED = 2, 4  # each one doubles the states of the extraction
 _SMALLEST_DEPTH = 4
 
 
@@ -50,16 +50,21 @@ def menu_for(kernel: Kernel, target: CpuTarget) -> Menu:
 
 
 def _packable(kernel: Kernel) -> tuple[int, ...]:
-    """The largest inputs that are read more than once, and whose part of a box is a box."""
+    """The largest constants, then the largest other inputs that are read more than once."""
     found = [
         number
         for number, operand in enumerate(kernel.operands)
         if operand.is_read and operand.is_permutation and operand.loads_as_vector
-        if not operand.is_output and not operand.is_echo
+        if not operand.is_output and not operand.is_echo and not operand.is_constant
         if 1 < len(operand.dims & {*kernel.dims}) < len(kernel.dims)
     ]
-    found.sort(key=lambda n: -prod(kernel.extents[dim] for dim in kernel.operands[n].dims))
-    return tuple(sorted(found[:_MOST_PACKABLE]))
+
+    def largest(numbers: Iterable[int], count: int) -> list[int]:
+        sizes = {n: prod(kernel.extents[dim] for dim in kernel.operands[n].dims) for n in numbers}
+        return sorted(sizes, key=lambda n: (-sizes[n], n))[: max(0, count)]
+
+    constants = largest(kernel.prepackable, _MOST_PREPACKED)
+    return tuple(sorted(constants + largest(found, _MOST_PACKABLE - len(constants))))
 
 
 def _summed(kernel: Kernel) -> int | None:

@@ -31,6 +31,7 @@ class LoopNest:
     tile: Tile
     is_masked: bool
     prefetched: tuple[int, ...] = ()  # operands: outputs, and packed inputs
+    prepacked: tuple[int, ...] = ()  # constant operands, which the compiler stores packed
 
 
 def loop_sizes(kernel: Kernel, network: Network, tile: Tile, route: Route) -> dict[int, int]:
@@ -72,11 +73,14 @@ def nest_of(kernel: Kernel, menu: Menu, network: Network, route: Route) -> LoopN
             others = before.operands if isinstance(before, Pack) else ()
             steps.append(Pack(tuple(sorted((*others, subject)))))
     flags = network.size[leaf]
-    prefetched = _prefetchable(kernel, tile, steps) if flags & PREFETCHES else ()
-    return LoopNest(tuple(steps), tile, bool(flags & MASKED), prefetched)
+    prepacked = sorted(int(network.subject[e]) for e, _ in route if network.kind[e] == Kind.PREPACK)
+    prefetched = _prefetchable(kernel, tile, steps, prepacked) if flags & PREFETCHES else ()
+    return LoopNest(tuple(steps), tile, bool(flags & MASKED), prefetched, tuple(prepacked))
 
 
-def _prefetchable(kernel: Kernel, tile: Tile, steps: list[Loop | Pack]) -> tuple[int, ...]:
+def _prefetchable(
+    kernel: Kernel, tile: Tile, steps: list[Loop | Pack], prepacked: list[int]
+) -> tuple[int, ...]:
     """The outputs that are read last, and the packed inputs whose panels the last loop reuses."""
     found = [output for output in kernel.outputs if adds_last(kernel, output)]
     last = [
@@ -86,6 +90,6 @@ def _prefetchable(kernel: Kernel, tile: Tile, steps: list[Loop | Pack]) -> tuple
         if step.size == tile.sizes[step.dim]
     ]
     if len(last) == 2 and last[0] == tile.vector:
-        packed = (number for step in steps if isinstance(step, Pack) for number in step.operands)
+        packed = prepacked + [n for step in steps if isinstance(step, Pack) for n in step.operands]
         found += [n for n in packed if kernel.operands[n].dims & {*kernel.free} == {tile.vector}]
     return tuple(sorted(found))

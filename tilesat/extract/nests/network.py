@@ -9,7 +9,7 @@ import numpy as np
 from tilesat.egraph.engine.graph import Graph, Row
 from tilesat.egraph.nests.facts import THREADS
 from tilesat.egraph.nests.kernel import Kernel
-from tilesat.extract.nests.footprint import Integers
+from tilesat.extract.nests.footprint import Flags, Integers
 
 Box = tuple[int, int, tuple[int, ...]]
 """A class: its level, the bits of the dims that have their loop there, and its extents."""
@@ -27,6 +27,7 @@ class Kind(IntEnum):
     FOR = 3
     FORALL = 4
     PACK = 5
+    PREPACK = 6
 
     @property
     def table(self) -> str:
@@ -55,6 +56,10 @@ class Network:
     target: Integers  # -1 for a leaf
     rows: tuple[Row, ...]  # of the graph
 
+    def packs(self, operand: int) -> Flags:
+        """The edges that pack an operand, during a call or before."""
+        return np.asarray((self.kind >= Kind.PACK) & (self.subject == operand))
+
 
 def _nodes(graph: Graph) -> Nodes:
     nodes: Nodes = defaultdict(list)
@@ -70,8 +75,9 @@ def _nodes(graph: Graph) -> Nodes:
         nodes[row[-1]].append((Kind.FOR, row[1], row[3], row[-2], row))
     for row in graph["Forall"]:
         nodes[row[-1]].append((Kind.FORALL, row[0], row[1], row[-2], row))
-    for row in graph["Pack"]:
-        nodes[row[-1]].append((Kind.PACK, row[0], 0, row[-2], row))
+    for kind in (Kind.PACK, Kind.PREPACK):
+        for row in graph[kind.table]:
+            nodes[row[-1]].append((kind, row[0], 0, row[-2], row))
     return nodes
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tilesat.egraph.nests.facts import Menu
 from tilesat.extract.nests.footprint import Floats
-from tilesat.extract.nests.network import Kind, Network
+from tilesat.extract.nests.network import Network
 
 Route = tuple[tuple[int, int], ...]
 """From the root to a leaf: each edge, with the packing before it."""
@@ -26,7 +26,7 @@ class Paths:
         self._leaves = np.flatnonzero(network.target < 0)
         self._bit = np.zeros(len(network.kind), np.int64)
         for bit, number in enumerate(menu.packable):
-            self._bit[(network.kind == Kind.PACK) & (network.subject == number)] = 1 << bit
+            self._bit[network.packs(number)] = 1 << bit
         # The boxes of one level and one number of loops lead only to later ones: a layer.
         depth = network.level * 64 + np.bitwise_count(network.looped)
         starts = self._first[np.flatnonzero(np.diff(depth, prepend=-1, append=-1))]
@@ -62,7 +62,7 @@ class Paths:
                 if route:
                     edge, packing = route[-1]
                     box, packing = network.target[edge], packing | int(self._bit[edge])
-                    scale = float(self._scale[route[0][0]])
+                    scale = min(self._scale[edge] for edge, _ in route)
                 first = int(self._first[box])
                 costs = onward[packing, first : self._first[box + 1]].tolist()
                 if (lowest := min(costs)) == np.inf:

@@ -74,6 +74,8 @@ def _details(
         case Kind.PACK:
             details.update(level=LEVEL_NAMES[network.level[box] - 1])
             details.update(operand=kernel.operands[subject].name)
+        case Kind.PREPACK:
+            details.update(operand=kernel.operands[subject].name)
         case Kind.REGISTERS:
             tile = menu.tiles[subject]
             details.update(sizes=list(tile.sizes), vector=tile.vector, masked=bool(size & MASKED))
@@ -127,9 +129,12 @@ class _Pricer:
         misses[:, ahead] -= memory.prefetched()[:, None]
 
         for number in self._menu.packable:
-            packs = (network.kind == Kind.PACK) & (network.subject == number)
-            work[packs] = np.inf if number in packed else self._copying(number, outer[packs])
-            misses[:, packs] = self._unpacked.packing(number, outer[packs])
+            packs = network.packs(number)
+            if number in packed:
+                work[packs] = np.inf
+            elif number not in self._kernel.prepackable:
+                work[packs] = self._copying(number, outer[packs])
+                misses[:, packs] = self._unpacked.packing(number, outer[packs])
 
         work[loops | (network.kind == Kind.PACK)] += _PLAINER * self._arithmetic
 
@@ -141,6 +146,8 @@ class _Pricer:
             misses[:, [edge]] = first_touch * (_SHARED_MEMORY + (1 - _SHARED_MEMORY) * share)
             misses[:, [edge]] += share * memory.loops(outer[[edge]], inner[[edge]])
         work[0], misses[:, 0] = self._untouched
+        if packed:  # the op's own loops cannot read a packed constant
+            work[0] = np.inf
         return work, misses
 
     def _leaves(self, edges: Flags, packed: frozenset[int]) -> Floats:

@@ -41,9 +41,26 @@ class Schedule:
     def is_untouched(self) -> bool:
         return self.nest is None
 
+    @property
+    def prepacked(self) -> tuple[int, ...]:
+        """The constant operands that the nest reads in a packed layout."""
+        return self.nest.prepacked if self.nest else ()
 
-def describe(op: Structured, options: Options) -> Kernel:
-    return read_kernel(op, options, cpu_target(options).fma)
+
+def describe(
+    op: Structured,
+    options: Options,
+    constants: frozenset[int] = frozenset(),
+    constant_bytes: int = 0,
+) -> Kernel:
+    """The key of the op's search. `constants` are the inputs that are known when compiling.
+
+    `constant_bytes` is the size of all the constants that one call of the program reads.
+    """
+    target = cpu_target(options)
+    kernel = read_kernel(op, options, target.fma, constants)
+    overflowed = sum(cache.size < constant_bytes for cache in target.caches) if constants else 0
+    return replace(kernel, overflowed_caches=overflowed)
 
 
 class Schedules:

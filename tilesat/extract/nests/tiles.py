@@ -30,12 +30,16 @@ def shortlist(kernel: Kernel, target: CpuTarget, packable: frozenset[int]) -> tu
     visits = -(-prod(kernel.extents[dim] for dim in kernel.held) // _TYPICAL_DEPTH)
     model = RegisterModel(kernel, target)
     copying = cache(lambda vector: sum(copy_cycles(kernel, target, vector, n) for n in packable))
+    constants = packable & kernel.prepackable
     best: dict[tuple[int | None, ...], tuple[float, Tile]] = {}
     for tile in _candidates(kernel, target):
         cycles, plain = inf, Style.of(kernel, tile)
-        for style in {plain, plain._replace(packed=packable)}:
+        for style in {plain._replace(packed=packed) for packed in (constants, packable)}:
             if model.fits(tile, style) or prod(tile.sizes) <= tile.lanes:
-                cost, copies = model.cost(tile, style), copying(tile.vector) if style.packed else 0
+                cost, copies = (
+                    model.cost(tile, style),
+                    copying(tile.vector) * (style.packed != constants),
+                )
                 cycles = min(cycles, cost.steps + cost.visit * visits + copies)
         shape = (tile.vector, *(tile.sizes[d] for d in kernel.dims if _shapes(kernel, tile, d)))
         if cycles < best.get(shape, (inf,))[0]:
@@ -56,6 +60,8 @@ def _shapes(kernel: Kernel, tile: Tile, dim: int) -> bool:
 
 def copy_cycles(kernel: Kernel, target: CpuTarget, vector: int | None, number: int) -> float:
     """The instructions' cycles to pack all of an operand once, for tiles with that vector dim."""
+    if number in kernel.prepackable:
+        return 0.0
     operand, lanes = kernel.operands[number], lanes_of(kernel, target)
     along = vector if vector in operand.dims else operand.row_dim
     if along is not None and along == operand.row_dim:
@@ -95,7 +101,9 @@ def _vector_dims(kernel: Kernel) -> list[int]:
         if whole and kernel.may_reorder(dim):
             legal.append(dim)
     in_rows = [d for d in legal if any(o.step(d) in (-2, -1, 1, 2) for o in kernel.operands)]
-    return sorted({*in_rows, *last})
+    # A constant can be stored with its rows along any of its dims.
+    stored = [d for d in legal for n in kernel.prepackable if d in kernel.operands[n].dims]
+    return sorted({*in_rows, *last, *filter(kernel.is_parallel, stored)})
 
 
 def _widths(kernel: Kernel, vector: int, lanes: int) -> list[int]:
@@ -134,7 +142,8 @@ def _crossing_rows(kernel: Kernel, vector: int | None, lanes: int) -> list[int]:
     """The dims along which inputs have rows that must be transposed to run along `vector`."""
     if vector is None:
         return []
-    crossing = (o.row_dim for o in kernel.operands if o.step(vector) is None and not o.is_output)
+    given = (o for n, o in enumerate(kernel.operands) if n not in kernel.prepackable)
+    crossing = (o.row_dim for o in given if o.step(vector) is None and not o.is_output)
     return sorted({dim for dim in crossing if dim is not None and kernel.extents[dim] >= lanes})
 
 

@@ -14,6 +14,7 @@ from tilesat.ir.builder import INDEX, ZERO, Builder, Index
 from tilesat.lowering.nests import leftovers, overlap, prefetch
 from tilesat.lowering.nests.body import BodyWriter, Partials
 from tilesat.lowering.nests.box import Box, Lanes, Span
+from tilesat.lowering.nests.constants import constant_layout
 from tilesat.lowering.nests.leftovers import Piece, Range
 from tilesat.lowering.nests.views import Layout, Packed, View, original
 
@@ -33,13 +34,18 @@ class _Place:
     buffers: Mapping[int, tuple[SSAValue, Layout]]
 
 
-def lower_nest(op: Structured, kernel: Kernel, nest: LoopNest) -> None:
-    code, suspects = Builder(op.op.location), overlap.suspects(op, kernel)
+def lower_nest(
+    op: Structured, kernel: Kernel, nest: LoopNest, packed: Mapping[int, SSAValue] | None = None
+) -> None:
+    """Replace `op` by its loops. `packed` has a memref for each operand of `nest.prepacked`."""
+    code, packed = Builder(op.op.location), packed or {}
+    pairs = overlap.suspects(op, kernel)
+    suspects = [pair for pair in pairs if not kernel.operands[pair[1]].is_constant]
     if not suspects:
-        _NestWriter(code, op, kernel, nest).write()
+        _NestWriter(code, op, kernel, nest).write(packed)
     elif overlap.can_check(op):
         with code.guarded(overlap.are_apart(code, op, kernel, suspects), op.op.clone()):
-            _NestWriter(code, op, kernel, nest).write()
+            _NestWriter(code, op, kernel, nest).write(packed)
     else:
         return
     code.replace(op.op)
@@ -52,10 +58,17 @@ class _NestWriter:
         self._lanes = Lanes(nest.tile.vector, nest.tile.lanes, nest.is_masked)
         self._body = BodyWriter(code, op, kernel, nest.tile.vector)
 
-    def write(self) -> None:
+    def write(self, packed: Mapping[int, SSAValue]) -> None:
         kernel, values = self._kernel, (*self._op.inputs, *self._op.outputs)
         ranges = {dim: Range(ZERO, self._extent(dim)) for dim in kernel.dims}
-        views = {n: original(self._code, values[n], each) for n, each in enumerate(kernel.operands)}
+        views: dict[int, View] = {}
+        for number, operand in enumerate(kernel.operands):
+            if number in self._nest.prepacked:
+                layout = constant_layout(kernel, self._nest, number)
+                origin = dict.fromkeys(layout.dims, ZERO)
+                views[number] = Packed(packed[number], layout, origin, kernel.dynamic)
+            else:
+                views[number] = original(self._code, values[number], operand)
         steps = self._nest.steps
         if steps and isinstance(first := steps[0], Loop) and first.is_parallel:
             self._threads(first, steps[1:], _Place(ranges, views, {}))
