@@ -75,7 +75,7 @@ def _pins(settings: tuple[str, ...]) -> dict[str, str]:
 
 def _for_xdsl(mlir: str, allow_unregistered: bool) -> ModuleOp:
     """The module, in ops that xDSL's own printer prints as tilesat's would."""
-    from tilesat.ir.constants import verbatim
+    from tilesat.ir.constants import dense, verbatim
     from tilesat.ir.ops.catalog import DEFINITIONS
     from tilesat.ir.reading import parse
 
@@ -86,6 +86,8 @@ def _for_xdsl(mlir: str, allow_unregistered: bool) -> ModuleOp:
         for name, value in op.properties.items():
             if isinstance(value, DenseIntOrFPElementsAttr) and _is_false_splat(value):
                 op.properties[name] = verbatim(f'dense<"0x{value.data.data.hex()}">', value.type)
+            elif isinstance(value, DenseIntOrFPElementsAttr):  # xDSL expects no memoryview
+                op.properties[name] = dense(value.type, bytes(value.data.data))
     return module
 
 

@@ -89,7 +89,7 @@ def _for_pe_code(module: ModuleOp) -> Saturated:
 
 
 def read(source: Source, options: Options) -> ModuleOp:
-    module = parse(source.text, source.name, options.allow_unregistered)
+    module = source.parse(options)
     desymref(module)
     return module
 

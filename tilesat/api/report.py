@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tilesat.api.pipeline import Saturated, describe_target
-from tilesat.api.source import Source, digest
+from tilesat.api.source import Source
 from tilesat.egraph.engine.graph import Graph
 from tilesat.extract.search import Plan
 from tilesat.options import Options
@@ -46,7 +46,7 @@ def setting(source: Source, options: Options) -> dict[str, Any]:
     del values["trace"]
     files = [entry for entry in options.rules if entry.endswith(".egg")]
     return {
-        "source": {"name": source.name, "sha256": digest(source.text)},
+        "source": {"name": source.name, "sha256": source.sha256},
         "options": values | {"limits": asdict(options.limits)},
         "target": describe_target(options),
         "rule_files": {path: read_text(Path(path)) for path in files},

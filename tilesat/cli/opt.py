@@ -73,9 +73,9 @@ def _optimize_parts(args: Namespace) -> None:
         raise InputError("--split-input-file writes only MLIR, and takes no --report or --log")
     inputs.options(args)  # a bad option is one error, not one for each part
     source, texts, errors = inputs.source(args), [], []
-    for part in split_input(source.text):
+    for part in split_input("".join(source.pieces())):
         try:
-            texts.append(inputs.best(args, Source(part, source.name)).mlir)
+            texts.append(inputs.best(args, Source.from_text(part, source.name)).mlir)
         except (InputError, Infeasible) as error:
             note(f"error: {error}")
             texts.append("")

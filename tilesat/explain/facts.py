@@ -11,7 +11,6 @@ from tilesat.explain.tables import ranking
 from tilesat.extract.search import Decision
 from tilesat.ir.limits import deep_stack
 from tilesat.ir.printing import to_text
-from tilesat.ir.reading import parse
 from tilesat.tuning.log import Log, Trial
 
 _RANKED = 6
@@ -52,9 +51,8 @@ def gather(chosen: Candidate, log: Log | None, pictures: bool) -> Explanation:
     rules.sort(key=lambda row: (-row["nodes made"], -row["matches"], row["rule"]))
     before, after, maps, tasks, edges = "", "", [], [], []
     if pictures:
-        source = space._source
-        before = to_text(parse(source.text, source.name, space._options.allow_unregistered))
-        after, maps = chosen.mlir, landscapes(space, chosen.config)
+        before = to_text(space._source.parse(space._options), elide=True)
+        after, maps = to_text(chosen._output.module, elide=True), landscapes(space, chosen.config)
         flow = task_graph(chosen._output.module)
         tasks = [
             {"name": name, "kind": node["kind"], "task": node["task_id"]}

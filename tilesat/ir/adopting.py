@@ -69,5 +69,6 @@ def _with_data(attribute: Attribute) -> Attribute:
     if isinstance(name, Resource) or table is None:
         return attribute
     resource = Resource(name)
-    resource.blob = table.lookup(name) or None
+    if text := table.lookup(name):
+        resource.blob = bytes.fromhex(text.removeprefix("0x"))
     return DenseResourceAttr(StringAttr(resource), attribute.type)

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import math
 import struct
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
+import numpy as np
+from numpy.typing import NDArray
 from xdsl.dialects.builtin import (
     AnyFloat,
+    BytesAttr,
     ComplexType,
     DenseIntOrFPElementsAttr,
     DenseResourceAttr,
@@ -22,11 +25,13 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, TypeAttribute, TypedAttribute
 from xdsl.printer import Printer
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from tilesat.ir.hex_literals import RESOURCE_HEADER
+from tilesat.ir.storage import Bytes, bytes_of
 
 # The float types whose values we hold as numbers. Constants of the others stay `Verbatim`.
 FRACTION_BITS = {"f16": 10, "bf16": 7, "f32": 23, "f64": 52}
+
+LARGEST_EXPANDED_SPLAT = 1 << 14  # bytes; a larger one keeps its single element
 
 
 class Spelling(NamedTuple):
@@ -63,7 +68,7 @@ def type_of(attribute: Attribute) -> Attribute | None:
 class Resource(str):
     """The name in a `dense_resource<name>`, with its data, which so follows the attribute."""
 
-    blob: str | None = None  # "0x", four bytes of alignment, the elements; None if left out
+    blob: Bytes | None = None  # four bytes of alignment, then the elements; None if left out
 
 
 def float_attr(bits: int, type: AnyFloat) -> FloatAttr:
@@ -93,16 +98,16 @@ def to_array(attribute: Attribute) -> NDArray[Any] | None:
     """The elements of a `dense` or `dense_resource`, read-only; None if they are not at hand.
 
     A bf16 comes as its bits, in a uint16. A splat may come broadcast, with zero strides.
+    Nothing is copied, except for i1.
     """
-    import numpy as np
-
+    data: Bytes
     if isinstance(attribute, DenseIntOrFPElementsAttr):
         data = attribute.data.data
     elif isinstance(attribute, DenseResourceAttr):
         handle = attribute.resource_handle.data
         if not isinstance(handle, Resource) or handle.blob is None:
             return None
-        data = bytes.fromhex(handle.blob[10:])
+        data = memoryview(handle.blob)[RESOURCE_HEADER:]
     else:
         return None
     type = cast(TensorType, attribute.type)
@@ -115,6 +120,40 @@ def to_array(attribute: Attribute) -> NDArray[Any] | None:
     if values.size == math.prod(shape):
         return values.reshape(shape)
     return np.broadcast_to(values.reshape(()), shape) if values.size == 1 else None
+
+
+def from_array(array: NDArray[Any], type: Attribute) -> Attribute:
+    """The `dense` constant of a shaped `type` that has these elements: the inverse of `to_array`.
+
+    A row-major array is not copied, and must not change afterwards. Native code reads it in place
+    if it is aligned, as the results of kernels and of `storage.aligned_empty` are.
+    """
+    shaped = cast(TensorType, type)
+    element = shaped.element_type
+    is_bool = isinstance(element, IntegerType) and element.bitwidth == 1
+    if array.size and not any(array.strides) and array.nbytes > LARGEST_EXPANDED_SPLAT:
+        values = array.flat[:1]
+    else:
+        values = np.ascontiguousarray(array)
+    code = _array_code(element)
+    fits = code is not None and _has_layout_of(array.dtype, np.dtype(code), element)
+    if not fits or array.shape != shaped.get_shape():
+        raise ValueError(f"an array of {array.dtype} with shape {array.shape} is not a {type}")
+    if is_bool:
+        values = -(values != 0).view(np.int8)  # xDSL stores true as -1
+    data = values.tobytes() if values.nbytes <= LARGEST_EXPANDED_SPLAT else bytes_of(values)
+    return dense(shaped, data)
+
+
+def dense(type: Any, data: Bytes) -> DenseIntOrFPElementsAttr:
+    return DenseIntOrFPElementsAttr(type, BytesAttr(cast(bytes, data)))
+
+
+def _has_layout_of(given: np.dtype[Any], stored: np.dtype[Any], element: Attribute) -> bool:
+    """Signedness does not matter, and a bf16 may come as ml_dtypes' type."""
+    if given.kind in "biu" and stored.kind in "iu":
+        return given.isnative and given.itemsize == stored.itemsize
+    return given == stored or (given.name, element.name) == ("bfloat16", "bf16")
 
 
 def _array_code(element: Attribute) -> str | None:

@@ -6,7 +6,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-MAX_CHARACTERS = 1 << 30
+MAX_CHARACTERS = 1 << 30  # not counting the digits of long hexadecimal strings
+MAX_CONSTANT_BYTES = 1 << 36  # that those strings stand for
 MAX_OPS = 1_000_000
 MAX_NESTING = 500
 _FRAMES = 30 * MAX_NESTING

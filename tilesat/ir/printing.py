@@ -7,8 +7,9 @@ from tilesat.ir.syntax.printer import ModulePrinter
 
 
 @deep_stack()
-def to_text(module: Operation, generic: bool = False) -> str:
-    printer = ModulePrinter(generic)
+def to_text(module: Operation, generic: bool = False, elide: bool = False) -> str:
+    """With `elide`, the text is for people to read, and lacks the elements of large constants."""
+    printer = ModulePrinter(generic, elide)
     printer.print_op(module)
     printer.print_string("\n")
     printer.print_resources()

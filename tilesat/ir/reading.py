@@ -1,14 +1,18 @@
 """MLIR text, files and xDSL modules to a verified module of our own."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.exceptions import ParseError
+from xdsl.utils.lexer import Input
 
 from tilesat.errors import InputError
 from tilesat.ir.adopting import adopt
+from tilesat.ir.hex_literals import HexLiteral, by_position, lift, restore
 from tilesat.ir.limits import MAX_CHARACTERS, deep_stack
+from tilesat.ir.syntax.lexer import Lexer
 from tilesat.ir.syntax.parser import ModuleParser
 from tilesat.ir.verifying import verify
 from tilesat.text import decode, normalize, read_bytes
@@ -26,7 +30,8 @@ def read(source: str | Path | ModuleOp, allow_unregistered: bool = False) -> Mod
         verify(module)
         return module
     if isinstance(source, Path):
-        return parse(decode_mlir(read_bytes(source), str(source)), str(source), allow_unregistered)
+        text, literals = decode_mlir(read_bytes(source), str(source))
+        return parse(text, str(source), allow_unregistered, literals)
     if not isinstance(source, str):
         kind = type(source).__name__
         raise InputError(f"the source must be MLIR text, a Path or an xDSL ModuleOp, not {kind}")
@@ -35,13 +40,16 @@ def read(source: str | Path | ModuleOp, allow_unregistered: bool = False) -> Mod
     return parse(source, "<input>", allow_unregistered)
 
 
-def decode_mlir(data: bytes, name: str) -> str:
-    """The text of an MLIR file."""
+def decode_mlir(data: bytes, name: str) -> tuple[str, tuple[HexLiteral, ...]]:
+    """The text of an MLIR file, and the long hexadecimal strings that were lifted out of it."""
     if data.startswith(_BYTECODE):
         raise InputError(
             f"{name}:1: this is MLIR bytecode; turn it into text with `mlir-opt FILE -o OUT.mlir`"
         )
-    return decode(data, name)
+    rest, literals = lift(data, name)  # before decoding, which would copy every digit
+    if len(rest) == len(data):  # in UTF-16 the digits show only once decoded
+        return lift(decode(data, name), name)
+    return decode(rest, name), literals
 
 
 def split_input(text: str) -> list[str]:
@@ -54,29 +62,59 @@ def split_input(text: str) -> list[str]:
 
 
 @deep_stack()
-def parse(text: str, name: str = "<input>", allow_unregistered: bool = False) -> ModuleOp:
-    """Parse and verify `text`. Errors are `InputError`s that start with `name:line`."""
+def parse(
+    text: str,
+    name: str = "<input>",
+    allow_unregistered: bool = False,
+    literals: Sequence[HexLiteral] = (),
+) -> ModuleOp:
+    """Parse and verify `text`. Errors are `InputError`s that start with `name:line`.
+
+    `literals` are the strings that were already lifted out of `text`, if any were.
+    """
+    if not literals:
+        text, literals = lift(text, name)
     if len(text) > MAX_CHARACTERS:
-        raise InputError(f"{name}:1: the input may have at most {MAX_CHARACTERS:,} characters")
+        limit = f"{MAX_CHARACTERS:,} characters, beside its hexadecimal constants"
+        raise InputError(f"{name}:1: the input may have at most {limit}")
     text = normalize(text)
-    parser = ModuleParser(text, name, allow_unregistered)
-    try:
-        module = parser.read_module()
-    except ParseError as error:
-        raise _error(parser, error.span.start, error.msg) from None
-    except Exception as error:  # xDSL's dialects reject input with any exception, even `assert`
-        raise _error(parser, parser.pos, str(error) or "this is not valid here") from error
+    lexer = Lexer(Input(text, name), by_position(text, literals))
+    module = _parse(lexer, allow_unregistered)
+    if len(lexer.used) < len(lexer.literals):
+        # Some were no constant's data, but ordinary strings or parts of attributes that we keep
+        # as text. Those go back in, and the others move to their new positions.
+        kept, growth = {}, 0
+        for position, literal in lexer.literals.items():
+            if position in lexer.used:
+                kept[position + growth] = literal
+            else:
+                growth += 2 * len(literal.data)
+        text = "".join(restore(text, literals, but=lexer.used))
+        module = _parse(Lexer(Input(text, name), kept), allow_unregistered)
     verify(module)
     return module
 
 
-def _error(parser: ModuleParser, position: int, cause: str) -> InputError:
+def _parse(lexer: Lexer, allow_unregistered: bool) -> ModuleOp:
+    parser = ModuleParser(lexer, allow_unregistered)
+    try:
+        return parser.read_module()
+    except ParseError as error:
+        raise _error(lexer, parser, error.span.start, error.msg) from None
+    except Exception as error:  # xDSL's dialects reject input with any exception, even `assert`
+        raise _error(lexer, parser, parser.pos, str(error) or "this is not valid here") from error
+
+
+def _error(lexer: Lexer, parser: ModuleParser, position: int, cause: str) -> InputError:
     """`file:line:column: op: cause`, and the line with a mark under the column."""
-    source = parser.lexer.input
+    source = lexer.input
     position = min(position, len(source.content.rstrip()))
     start, end = source.get_start_of_line(position), source.get_end_of_line(position)
     line = source.content.count("\n", 0, start) + 1
-    place = f"{source.name}:{line}:{position - start + 1}"
+    digits = sum(
+        2 * len(each.data) for at, each in lexer.literals.items() if start <= at < position
+    )
+    place = f"{source.name}:{line}:{position - start + digits + 1}"
     cause = cause[:1].lower() + cause[1:] if cause[1:2].islower() else cause
     start = max(start, position - _EXCERPT // 2)
     shown = source.content[start : min(end, start + _EXCERPT)]

@@ -9,6 +9,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
+
+from numpy.typing import NDArray
 
 from tilesat.errors import Error
 
@@ -81,7 +84,9 @@ def _mangled(type: str) -> str:
 class Unit:
     """One LLVM module."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_standalone: bool) -> None:
+        self.is_standalone = is_standalone  # or is it loaded into this process?
+        self.imports: dict[str, NDArray[Any]] = {}  # the memory behind each external global
         self.definitions: list[str] = []
         self.declarations: dict[str, str] = {}
         self.failures: list[Error] = []  # a function returns 0, or 1 + a position in this list

@@ -8,15 +8,13 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from tilesat.errors import Error, InputError
 from tilesat.ir.location import error_at
 from tilesat.ir.mixed import Mixed
+from tilesat.ir.storage import ALIGNMENT
 from tilesat.native import buffers
 from tilesat.native.buffers import Buffer, Lowered
 from tilesat.native.code import CALL, NULL, Code, Index, Unit, Value, index
 from tilesat.native.lifetimes import Lifetimes
 from tilesat.native.types import Unsupported, element_of, is_buffer, llvm_type, shape_of
 from tilesat.options import Options
-
-ALIGNMENT = 64
-"""Of every allocation, at least: a cache line, and the widest vector."""
 
 _HEADER = 64  # bytes from an allocation's owner to its data; see memory.ll
 
@@ -44,7 +42,8 @@ class Program:
     options: Options
     functions: dict[str, Operation]
     globals: dict[str, Operation]
-    unit: Unit = field(default_factory=Unit)
+    unit: Unit
+    written_globals: set[str]  # those that an op may store to
     lifetimes: Lifetimes = field(default_factory=Lifetimes)
     called: list[str] = field(default_factory=list)  # grows as calls are met
     begun: set[str] = field(default_factory=set)  # those of `called` whose emission has begun

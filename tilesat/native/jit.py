@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import llvmlite.binding as llvm
 
 from tilesat.errors import Error
+from tilesat.native.code import Unit
 
 _LOCK = threading.RLock()  # a target machine serves one thread at a time
 _library_numbers = count()
@@ -66,10 +67,18 @@ def optimized_text(text: str) -> str:
         return str(_optimize(text))
 
 
-def _link(image: bytes, name: str, exports: Iterable[str], needs: Iterable[str] = ()) -> Any:
+def _link(
+    image: bytes,
+    name: str,
+    exports: Iterable[str],
+    needs: Iterable[str] = (),
+    imports: Iterable[tuple[str, int]] = (),
+) -> Any:
     builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
     for export in exports:
         builder.export_symbol(export)
+    for symbol, address in imports:
+        builder.import_symbol(symbol, address)
     for library in needs:
         builder.add_jit_library(library)
     try:
@@ -131,12 +140,17 @@ _RUNTIME = {"@tilesat_": _memory, "@tilesat_parallel(": _threads, "bfloat": _bfl
 class Library:
     """Compiled code, which is unloaded with this object."""
 
-    def __init__(self, text: str, exports: Sequence[str]) -> None:
+    def __init__(self, unit: Unit, exports: Sequence[str]) -> None:
+        text = unit.text()
+        self._imports = unit.imports  # the code reads these arrays for as long as it lives
+        addresses = [(name, array.ctypes.data) for name, array in unit.imports.items()]
         with _LOCK:
             runtime = [load() for sign, load in _RUNTIME.items() if sign in text]
             image = _machine().emit_object(_optimize(text))
             name = f"kernel{next(_library_numbers)}"
-            self._code = _link(image, name, exports, [library.name for library in runtime])
+            self._code = _link(
+                image, name, exports, [library.name for library in runtime], addresses
+            )
         self.release: Callable[[int], None]  # drops a result's reference; it outlives this object
         self.release = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(_memory()["tilesat_release"])
 

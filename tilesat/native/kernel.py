@@ -79,7 +79,7 @@ class Kernel:
         unit = translate(module, [self.name], options, run=True)
         define_match(unit, self.parameters, self._apart)
         self._failures = unit.failures
-        self._library = jit.Library(unit.text(), [RUN, MATCH])
+        self._library = jit.Library(unit, [RUN, MATCH])
         # A CFUNCTYPE releases the GIL for the length of a call, and a PYFUNCTYPE holds it.
         self._run = CFUNCTYPE(c_int32, c_void_p)(self._library.address(RUN))
         self._match = PYFUNCTYPE(c_int32, py_object, c_void_p, c_void_p)(

@@ -15,6 +15,7 @@ from tilesat.native import buffers, ops, ownership  # noqa: F401 (`ops` fills th
 from tilesat.native.buffers import Buffer, Lowered
 from tilesat.native.code import CALL, Code, Unit, Value, commas, lane_type, lanes, symbol
 from tilesat.native.emitter import Emitter, Program, unsupported
+from tilesat.native.lifetimes import may_write
 from tilesat.native.ops.functions import RESULTS, define_callee, is_noalias, run_function, signature
 from tilesat.native.types import (
     Unsupported,
@@ -38,8 +39,15 @@ def symbols(module: ModuleOp, kind: str) -> dict[str, Operation]:
 
 
 def translate(module: ModuleOp, entries: Sequence[str], options: Options, run: bool) -> Unit:
-    """With `run`, the one entry is wrapped in `RUN`."""
-    program = Program(options, symbols(module, "func.func"), symbols(module, "memref.global"))
+    """With `run`, the one entry is wrapped in `RUN`. Without it, the text holds all constants."""
+    functions = symbols(module, "func.func")
+    written = {
+        attribute(op, "name").string_value()
+        for op in module.walk()
+        if op.name == "memref.get_global" and may_write(op.results[0], functions)
+    }
+    unit = Unit(is_standalone=not run)
+    program = Program(options, functions, symbols(module, "memref.global"), unit, written)
     function: Operation = module
     try:
         for name in entries:

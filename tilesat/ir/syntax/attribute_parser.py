@@ -23,7 +23,6 @@ from xdsl.ir import Attribute, TypeAttribute
 from xdsl.ir.affine import AffineMap, AffineSet
 from xdsl.parser import Parser
 from xdsl.utils.exceptions import ParseError, VerifyException
-from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
 from tilesat.ir.constants import Resource, Spelling, Verbatim, VerbatimType, verbatim
@@ -50,12 +49,12 @@ class Extent(NamedTuple):
 
 
 class AttributeParser(Parser):
-    def __init__(self, text: str, name: str, allow_unregistered: bool) -> None:
+    def __init__(self, lexer: Lexer, allow_unregistered: bool) -> None:
         context = Context()
         for dialect, load in get_all_dialects().items():
             context.register_dialect(dialect, load)
-        super().__init__(context, "", name)
-        self._parser_state.lexer = Lexer(Input(text, name))  # `_resume_from(0)` starts it
+        super().__init__(context, "", lexer.input.name)
+        self._parser_state.lexer = lexer  # `_resume_from(0)` starts it
         self._allow_unregistered = allow_unregistered
         self._types: dict[str, TypeAttribute] = {}
         self._resources: dict[str, Resource] = {}
@@ -227,6 +226,8 @@ class AttributeParser(Parser):
                 if not may_keep or not (is_unknown or dialect in UPSTREAM) or dialect == "arith":
                     raise
                 self._resume_from(start)
+                lexer = cast(Lexer, self.lexer)
+                lexer.used = {position for position in lexer.used if position < start}
                 self._depth = depth
         if not may_keep:
             self.raise_error(f"{name} is of an unknown dialect; to keep it as it is, {ALLOW}")

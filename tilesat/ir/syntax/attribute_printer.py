@@ -14,18 +14,20 @@ from xdsl.ir import Attribute
 from xdsl.printer import Printer
 
 from tilesat.ir.constants import FRACTION_BITS, Resource, type_of
+from tilesat.ir.storage import Bytes
 from tilesat.ir.syntax.affine import map_text, set_text
-from tilesat.ir.syntax.numbers import dense_text, float_text, is_held, scalar_texts
+from tilesat.ir.syntax.numbers import dense_text, float_text, is_held, is_large, scalar_texts
 
 
 class AttributePrinter(Printer):
-    def __init__(self) -> None:
+    def __init__(self, elide: bool = False) -> None:
         super().__init__(StringIO())
+        self.elide = elide  # whether to leave out the elements of large constants
         self._pieces: list[str] = []
         # By identity, which is much cheaper than an attribute's hash. Holding the attribute
         # keeps its id from being reused.
         self._texts: dict[int, tuple[str, Attribute]] = {}
-        self.blobs: dict[str, str] = {}  # the data of each `dense_resource` that was printed
+        self.blobs: dict[str, Bytes] = {}  # the data of each `dense_resource` that was printed
 
     @property
     def text(self) -> str:
@@ -60,6 +62,9 @@ class AttributePrinter(Printer):
                 self._write(f"affine_set<{set_text(attribute.data)}>")
             case FloatAttr() if attribute.type.name in FRACTION_BITS:
                 self._write(f"{float_text(attribute)} : {attribute.type.name}")
+            case DenseIntOrFPElementsAttr() if self.elide and is_large(attribute):
+                self._write("dense_resource<__elided__> : ")
+                self.print_attribute(attribute.type)
             case DenseIntOrFPElementsAttr() if (elements := dense_text(attribute)) is not None:
                 self._write(f"dense<{elements}> : ")
                 self.print_attribute(attribute.type)
@@ -68,7 +73,7 @@ class AttributePrinter(Printer):
                 self._write(f"array<{attribute.elt_type}: {', '.join(values)}>")
             case DenseResourceAttr():
                 handle = attribute.resource_handle.data
-                if isinstance(handle, Resource) and handle.blob is not None:
+                if isinstance(handle, Resource) and handle.blob is not None and not self.elide:
                     self.blobs[handle] = handle.blob
                 self._write("dense_resource<")
                 self.print_identifier_or_string_literal(handle)
@@ -86,7 +91,7 @@ def attribute_text(attribute: Attribute) -> str:
 
 def print_elements(printer: Printer, constant: Attribute) -> None:
     """Print a `dense<...>` or the like without its type."""
-    own = AttributePrinter()
+    own = AttributePrinter(isinstance(printer, AttributePrinter) and printer.elide)
     own.print_attribute(constant)
     type = type_of(constant)
     printer.print_string(own.text.removesuffix(f" : {attribute_text(type)}" if type else ""))

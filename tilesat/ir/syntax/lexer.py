@@ -1,6 +1,7 @@
 """xDSL's tokens, from one regular expression: several times faster, and linear on any input."""
 
 import re
+from collections.abc import Mapping
 from typing import cast
 
 from xdsl.parser import Parser
@@ -13,6 +14,9 @@ from xdsl.utils.mlir_lexer import (
     MLIRTokenKind,
     StringLiteral,
 )
+
+from tilesat.ir.hex_literals import HexLiteral
+from tilesat.ir.storage import Bytes
 
 STRING = r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"'
 SUFFIX = r"(?:[0-9]++|[a-zA-Z$._-][a-zA-Z0-9$._-]*+)"
@@ -30,6 +34,7 @@ _PATTERNS = {
     f"@(?:{_WORD}|{STRING})": MLIRTokenKind.AT_IDENT,
     r"\Z": MLIRTokenKind.EOF,
 }
+_HEX = re.compile(r'"0x[0-9a-fA-F]*+"')
 _KINDS = (None, *_PATTERNS.values())
 _SPACE = re.compile(r"(?:[ \t\n\r]++|//[^\n]*+)*+")
 _TOKEN = re.compile(_SPACE.pattern + "(?:" + "|".join(f"({p})" for p in _PATTERNS) + ")")
@@ -52,6 +57,11 @@ class Token:
 
 
 class Lexer(MLIRLexer):
+    def __init__(self, input: Input, literals: Mapping[int, HexLiteral]) -> None:
+        super().__init__(input)
+        self.literals = literals  # the strings that were lifted out of the input, by position
+        self.used: set[int] = set()  # those of them that have become the data of a constant
+
     def lex(self) -> MLIRToken:
         match = _TOKEN.match(self.input.content, self.pos)
         if match is None:
@@ -90,6 +100,15 @@ def peek(parser: Parser) -> Token:
 
 def take(parser: Parser) -> Token:
     return cast(Token, parser._consume_token())
+
+
+def hex_value(parser: Parser, token: str, start: int) -> Bytes | None:
+    """The bytes of the string `"0x..."` at `start`; None if it is another token."""
+    lexer = cast(Lexer, parser.lexer)
+    if start in lexer.literals:
+        lexer.used.add(start)
+        return lexer.literals[start].data
+    return bytes.fromhex(token[3:-1]) if _HEX.fullmatch(token) and len(token) % 2 == 0 else None
 
 
 def without_number(name: str) -> str:

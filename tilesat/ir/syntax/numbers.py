@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple, TypeGuard
 
+import numpy as np
 from xdsl.dialects.builtin import (
     AnyFloat,
     BytesAttr,
@@ -25,12 +26,19 @@ from xdsl.ir import Attribute
 from xdsl.parser import Parser
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
-from tilesat.ir.constants import FRACTION_BITS, float_attr, float_bits, verbatim
+from tilesat.ir.constants import (
+    FRACTION_BITS,
+    LARGEST_EXPANDED_SPLAT,
+    dense,
+    float_attr,
+    float_bits,
+    verbatim,
+)
 from tilesat.ir.limits import MAX_NESTING
-from tilesat.ir.syntax.lexer import peek, take
+from tilesat.ir.storage import Bytes
+from tilesat.ir.syntax.lexer import hex_value, peek, take
 
 Scalar = IntegerType | IndexType | AnyFloat
-LARGEST_EXPANDED_SPLAT = 1 << 14  # bytes; a larger one keeps its single element
 _LONGEST_LIST = 100  # elements; more are printed in hexadecimal, as MLIR does
 
 
@@ -165,10 +173,10 @@ def read_dense(parser: Parser, type: Attribute | None = None) -> Attribute:
         data = b"".join(_encode(parser, literal, scalar) for literal in literals)
     size = element.compile_time_size
     if len(data) == size and not shape:
-        data *= count if size * count <= LARGEST_EXPANDED_SPLAT else 1
+        data = bytes(data) * (count if size * count <= LARGEST_EXPANDED_SPLAT else 1)
     elif len(data) != size * count:
         parser.raise_error(f"these elements do not fill {type}", start)
-    return DenseIntOrFPElementsAttr(type, BytesAttr(data))
+    return dense(type, data)
 
 
 def _is_whole_bytes(scalar: Scalar) -> bool:
@@ -176,18 +184,16 @@ def _is_whole_bytes(scalar: Scalar) -> bool:
     return not isinstance(scalar, IntegerType) or scalar.bitwidth in (8, 16, 32, 64)
 
 
-def _decode_hex(parser: Parser, literal: Literal, element: Attribute, count: int) -> bytes:
-    try:
-        data = bytes.fromhex(literal.text[3:-1]) if literal.text.startswith('"0x') else None
-    except ValueError:
-        data = None
+def _decode_hex(parser: Parser, literal: Literal, element: Attribute, count: int) -> Bytes:
+    data = hex_value(parser, literal.text, literal.start)
     if data is None:
         parser.raise_error('expected "0x" and pairs of hexadecimal digits', literal.start)
     if element != i1 or data in (b"\x00", b"\xff"):
         return data
     if len(data) != (count + 7) // 8:
         parser.raise_error(f"expected {count} bits, eight to a byte", literal.start)
-    return bytes(0xFF * (data[i // 8] >> i % 8 & 1) for i in range(count))
+    bits = np.unpackbits(np.frombuffer(data, np.uint8), count=count, bitorder="little")
+    return (bits * np.uint8(0xFF)).tobytes()
 
 
 def float_text(attribute: FloatAttr) -> str:
@@ -209,16 +215,26 @@ def scalar_texts(data: bytes, type: Scalar) -> list[str]:
     return [float_text(float_attr(bits, type)) for bits in patterns]
 
 
+def hex_text(data: Bytes) -> str:
+    return f'"0x{data.hex().upper()}"'
+
+
+def is_large(attribute: DenseIntOrFPElementsAttr) -> bool:
+    """Whether it has more elements than anyone would read, and is no splat."""
+    data, size = attribute.data.data, attribute.get_element_type().compile_time_size
+    return len(data) > _LONGEST_LIST * size and data[size:] != data[:-size]
+
+
 def dense_text(attribute: DenseIntOrFPElementsAttr) -> str | None:
     """What stands in `dense<...>`; None for an element type that we leave to xDSL."""
     element, data = attribute.get_element_type(), attribute.data.data
     scalar = element.element_type if isinstance(element, ComplexType) else element
     if not is_held(scalar):
         return None
+    if is_large(attribute) and _is_whole_bytes(scalar):
+        return hex_text(data)
     size = element.compile_time_size
     is_splat = data[size:] == data[:-size]
-    if not is_splat and len(attribute) > _LONGEST_LIST and _is_whole_bytes(scalar):
-        return f'"0x{data.hex().upper()}"'
     texts = scalar_texts(data[:size] if is_splat else data, scalar)
     if isinstance(element, ComplexType):
         texts = [f"({a}, {b})" for a, b in zip(texts[::2], texts[1::2], strict=True)]

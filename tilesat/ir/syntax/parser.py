@@ -13,20 +13,19 @@ from xdsl.utils.lexer import Span
 from xdsl.utils.mlir_lexer import MLIRTokenKind
 
 from tilesat.errors import unknown
+from tilesat.ir.hex_literals import RESOURCE_HEADER
 from tilesat.ir.limits import MAX_OPS
 from tilesat.ir.location import Origin, origin
 from tilesat.ir.ops.catalog import DEFINITIONS
 from tilesat.ir.ops.form import read_argument
 from tilesat.ir.syntax.attribute_parser import AttributeParser
 from tilesat.ir.syntax.dialects import ALLOW, UPSTREAM
-from tilesat.ir.syntax.lexer import Token, peek, take, without_number
-
-_BLOB = re.compile(r"0x[0-9a-fA-F]{8,}")
+from tilesat.ir.syntax.lexer import Lexer, Token, hex_value, peek, take, without_number
 
 
 class ModuleParser(AttributeParser):
-    def __init__(self, text: str, name: str, allow_unregistered: bool) -> None:
-        super().__init__(text, name, allow_unregistered)
+    def __init__(self, lexer: Lexer, allow_unregistered: bool) -> None:
+        super().__init__(lexer, allow_unregistered)
         self.open_ops: list[str] = []  # the names of the ops being read, outermost first
         self._unregistered: dict[str, type[Operation]] = {}
         self._first_uses: dict[str, int] = {}  # of values not yet defined
@@ -80,8 +79,8 @@ class ModuleParser(AttributeParser):
     def _read_blob(self) -> None:
         resource = self._read_resource_name()
         self.parse_punctuation(":")
-        blob = peek(self).text[1:-1]
-        if not _BLOB.fullmatch(blob) or len(blob) % 2:
+        blob = hex_value(self, peek(self).text, peek(self).start)
+        if blob is None or len(blob) < RESOURCE_HEADER:
             self.raise_error('expected "0x", four bytes of alignment and the data, in hexadecimal')
         take(self)
         resource.blob = blob

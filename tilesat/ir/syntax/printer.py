@@ -9,13 +9,14 @@ from tilesat.ir.ops.definition import Definition
 from tilesat.ir.syntax.attribute_printer import AttributePrinter
 from tilesat.ir.syntax.dialects import XDSL_ONLY
 from tilesat.ir.syntax.lexer import without_number
+from tilesat.ir.syntax.numbers import hex_text
 
 
 class ModulePrinter(AttributePrinter):
     """Prints an op by its name, whichever class it has."""
 
-    def __init__(self, generic: bool = False) -> None:
-        super().__init__()
+    def __init__(self, generic: bool = False, elide: bool = False) -> None:
+        super().__init__(elide)
         self._generic = generic
         self._is_isolated: dict[type[Operation], bool] = {}
 
@@ -78,7 +79,7 @@ class ModulePrinter(AttributePrinter):
         for index, (name, blob) in enumerate(self.blobs.items()):
             self._write(",\n      " if index else "\n      ")
             self.print_identifier_or_string_literal(name)
-            self._write(f': "{blob}"')
+            self._write(f": {hex_text(blob)}")
         self._write("\n    }\n  }\n#-}\n")
 
 

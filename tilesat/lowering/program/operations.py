@@ -22,8 +22,7 @@ from tilesat.egraph.program.places import TRANSFERS, Place, is_plain
 from tilesat.egraph.program.values import captured
 from tilesat.extract.program.problem import Node
 from tilesat.ir.build import make
-from tilesat.ir.constants import float_attr
-from tilesat.ir.syntax.numbers import LARGEST_EXPANDED_SPLAT
+from tilesat.ir.constants import LARGEST_EXPANDED_SPLAT, float_attr
 
 
 def like(

@@ -6,10 +6,11 @@ from dataclasses import replace
 from xdsl.ir import Operation
 
 from tilesat.ir.mixed import slice_of
+from tilesat.ir.storage import ALIGNMENT
 from tilesat.native import buffers
 from tilesat.native.buffers import Buffer, Lowered
 from tilesat.native.code import Code, Value, index
-from tilesat.native.emitter import ALIGNMENT, Emitter, lowers, terminator
+from tilesat.native.emitter import Emitter, lowers, terminator
 from tilesat.native.lifetimes import escapes
 from tilesat.native.ops import views
 from tilesat.native.ops.elementwise import apply
