@@ -109,6 +109,7 @@ _GROUPS: tuple[tuple[Info, str, str], ...] = (
     ),
 )
 _TABLE = {prefix + name: info for info, prefix, names in _GROUPS for name in names.split()}
+_OPENED_LINALG = ("linalg.generic", "linalg.map", "linalg.reduce")
 _LINALG = Info(Effect.ACCESS, 3)
 _BARRIER = Info(Effect.UNKNOWN, 10)
 # These tell where they stand, so they can neither move nor merge, but they do nothing.
@@ -157,6 +158,15 @@ def effect(op: Operation) -> Effect:
 def is_pure(op: Operation) -> bool:
     """Whether the results of `op` depend on its operands alone."""
     return not op.regions and effect(op) in (Effect.NONE, Effect.TRAP)
+
+
+def is_transparent(op: Operation) -> bool:
+    """Whether we know when the regions of `op` run, so that code may move across its border."""
+    return (
+        (info(op.name).effect is Effect.REGIONS or op.name in _OPENED_LINALG)
+        and op.name != "scf.reduce"
+        and all(len(region.blocks) <= 1 for region in op.regions)
+    )
 
 
 def only_computes(op: Operation) -> bool:

@@ -22,10 +22,11 @@ from xdsl.ir.affine import AffineExpr, AffineMap
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import SymbolTable
 
+from tilesat.analysis.aliases import is_buffer
 from tilesat.analysis.structured import make_generic
 from tilesat.egraph.stencils import timers
-from tilesat.egraph.stencils.aliases import VIEWS, is_buffer
 from tilesat.egraph.stencils.boxes import Access, Box, accesses, bounds_of
+from tilesat.egraph.stencils.fields import VIEWS
 from tilesat.egraph.stencils.normalize import called_functions, is_stencil
 from tilesat.egraph.stencils.stages import Assignment, Stage, Stages
 from tilesat.ir.build import make, subview

@@ -11,8 +11,8 @@ from xdsl.dialects import arith, stencil
 from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
+from tilesat.analysis.aliases import is_buffer
 from tilesat.csl.writing.files.run import FORMAT
-from tilesat.egraph.stencils.aliases import is_buffer
 from tilesat.egraph.stencils.boxes import Box, bounds_of
 from tilesat.egraph.stencils.ops import ARITHMETIC, constant_of, dtype_of, key_of
 from tilesat.egraph.stencils.program import Program

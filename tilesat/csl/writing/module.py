@@ -9,13 +9,14 @@ from xdsl.dialects import arith, csl, csl_wrapper, func, memref, stencil
 from xdsl.dialects.builtin import IndexType, MemRefType, StringAttr, f32, i1, i32
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 
+from tilesat.analysis.aliases import is_buffer
 from tilesat.csl.writing.code import Code
 from tilesat.csl.writing.manifest import TIMER_WORDS, symbol_of
 from tilesat.csl.writing.sweeps import Address, SweepWriter
 from tilesat.egraph.stencils import timers
-from tilesat.egraph.stencils.aliases import VIEWS, is_buffer
 from tilesat.egraph.stencils.boxes import Box, bounds_of
 from tilesat.egraph.stencils.expressions import GIVEN
+from tilesat.egraph.stencils.fields import VIEWS
 from tilesat.egraph.stencils.program import CONTROL
 from tilesat.extract.stencils.liveness import Cell
 from tilesat.extract.stencils.plan import PePlan

@@ -157,8 +157,8 @@ class _Rule:
         if name in self._columns:
             inputs, output = self._columns[name]
             if len(inputs) == len(arguments):  # else egglog says so
-                for number, (argument, sort) in enumerate(zip(arguments, inputs, strict=True), 1):
-                    wanted = sort if sort in self._ancestors else None
+                for number, (argument, column) in enumerate(zip(arguments, inputs, strict=True), 1):
+                    wanted = column if column in self._ancestors else None
                     self._expect(argument, wanted, f"argument {number} of {name}")
             return output if output in self._ancestors else None
         sorts = [sort for argument in arguments if (sort := self._sort_of(argument))]

@@ -13,7 +13,7 @@ import numpy as np
 from xdsl.dialects.builtin import AnyFloat
 from xdsl.ir import Attribute
 
-from tilesat.egraph.program.indices import signed, width_of
+from tilesat.analysis.indices import signed, width_of
 from tilesat.ir.shapes import element_type
 
 _FLOATS: dict[str, Any] = {"f16": np.float16, "f32": np.float32, "f64": np.float64}

@@ -2,7 +2,8 @@
 
 from collections.abc import Hashable, Iterator
 
-from tilesat.egraph.program.aliases import Access, Aliases, Buffer, Cell, Kind
+from tilesat.analysis.aliases import Buffer, Kind
+from tilesat.egraph.program.cells import Access, Cell, Cells
 
 _MAX_PROOFS = 24  # past this many, cells that differ in more than a constant are taken to overlap
 
@@ -10,8 +11,8 @@ _MAX_PROOFS = 24  # past this many, cells that differ in more than a constant ar
 class Footprint:
     """For each cell, and each buffer that is touched anywhere, one access that touches it."""
 
-    def __init__(self, aliases: Aliases) -> None:
-        self._aliases = aliases
+    def __init__(self, cells: Cells) -> None:
+        self._cells, self._aliases = cells, cells.aliases
         self._buffers: dict[Buffer, dict[Hashable, dict[Cell | None, Access]]] = {}
         self._shared: dict[Kind, dict[Buffer, None]] = {kind: {} for kind in Kind}
 
@@ -45,19 +46,18 @@ class Footprint:
             elif family != cell.family:
                 for other, found in cells.items():
                     proofs -= 1
-                    if proofs < 0 or other is None or self._aliases.may_touch(cell, other):
+                    if proofs < 0 or other is None or self._cells.may_touch(cell, other):
                         yield found
         out_of_reach = self._aliases.is_out_of_reach
         for kind, buffers in self._shared.items():
-            if buffers and buffer.may_overlap(_SOME[kind]):
+            if buffers and buffer.kind.may_overlap(kind):
                 for shared in buffers:
-                    if shared is not buffer and not out_of_reach(shared, access.op):
+                    if shared is buffer or out_of_reach(shared, access.op):
+                        continue
+                    if self._aliases.may_overlap(buffer, shared):
                         for cells in self._buffers[shared].values():
                             yield from (a for a in cells.values() if not out_of_reach(buffer, a.op))
 
     def touching(self, access: Access) -> Access | None:
         """One that may overlap `access`."""
         return (access.cell and self.find(access.cell)) or next(self.others(access), None)
-
-
-_SOME = {kind: Buffer(kind) for kind in Kind}

@@ -12,9 +12,10 @@ from typing import cast
 
 from xdsl.ir import Operation
 
-from tilesat.egraph.program.aliases import Access, Aliases, Buffer, Cell, Kind
+from tilesat.analysis.aliases import Buffer, Kind
+from tilesat.analysis.indices import Indices
+from tilesat.egraph.program.cells import Access, Cell, Cells
 from tilesat.egraph.program.footprint import Footprint
-from tilesat.egraph.program.indices import Indices
 from tilesat.egraph.program.nodes import ANYWHERE, Nodes
 from tilesat.egraph.program.outline import Outline, Point, Scope, Statement, Step
 from tilesat.egraph.program.places import Part
@@ -41,10 +42,10 @@ class Carried:
 
 
 class Memory:
-    def __init__(self, nodes: Nodes, outline: Outline, indices: Indices, aliases: Aliases) -> None:
+    def __init__(self, nodes: Nodes, outline: Outline, indices: Indices, cells: Cells) -> None:
         self._nodes, self._outline, self._indices = nodes, outline, indices
         self._cells: dict[Cell, _Open] = {}
-        self._open, self._dirty = Footprint(aliases), Footprint(aliases)
+        self._open, self._dirty = Footprint(cells), Footprint(cells)
         self._trail: list[tuple[Cell, _Open | None]] = []  # to undo what an arm did
         self._addresses: dict[Operation, int] = {}
         self.found = nodes.add("Found")

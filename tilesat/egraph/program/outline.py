@@ -12,10 +12,11 @@ from xdsl.dialects.builtin import DYNAMIC_INDEX, ShapedType
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilesat.analysis import effects, loops
-from tilesat.analysis.effects import Effect
-from tilesat.egraph.program.aliases import ANYTHING, Access, Aliases, is_transparent
+from tilesat.analysis.aliases import ANYTHING
+from tilesat.analysis.effects import Effect, is_transparent
+from tilesat.analysis.indices import Indices
+from tilesat.egraph.program.cells import Access, Cells
 from tilesat.egraph.program.footprint import Footprint
-from tilesat.egraph.program.indices import Indices
 from tilesat.egraph.program.places import Part, part_of
 
 _FORMS = {
@@ -110,8 +111,9 @@ class Statement(Step):
 
 
 class Outline:
-    def __init__(self, block: Block, numbers: Iterator[int], indices: Indices, aliases: Aliases):
-        self._numbers, self._indices, self._aliases = numbers, indices, aliases
+    def __init__(self, block: Block, numbers: Iterator[int], indices: Indices, cells: Cells):
+        self._numbers, self._indices, self._cells = numbers, indices, cells
+        self._aliases = cells.aliases
         self.scopes: dict[int, Scope] = {}
         self.points: dict[int, Point] = {}
         self.statements: dict[int, Statement] = {}
@@ -147,7 +149,7 @@ class Outline:
         if op.name == "func.call" and self._aliases.symbols(op).calls_pure(op):
             effect = Effect.TRAP
         if effect is Effect.ACCESS and part is not None:
-            cell = self._aliases.cell(part)
+            cell = self._cells.of(part)
             return Step(
                 id, op, scope, point, part, [Access(op, cell.buffer, bool(part.stored), cell)]
             )
@@ -215,7 +217,7 @@ class Outline:
             statement.is_barrier |= step.is_barrier
             statement.is_fixed |= step.is_fixed and step.op.next_op is not None
         if accesses:
-            statement.reads, statement.writes = Footprint(self._aliases), Footprint(self._aliases)
+            statement.reads, statement.writes = Footprint(self._cells), Footprint(self._cells)
             for access in accesses:
                 (statement.writes if access.is_write else statement.reads).add(access)
                 statement.is_fixed |= access.is_write

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tilesat.egraph.program.indices import signed
+from tilesat.analysis.indices import signed
 
 Monomial = tuple[int, ...]  # nodes, sorted
 _MAX_TERMS, _MAX_DEGREE = 8, 4

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 from xdsl.ir import Block
 
+from tilesat.analysis.aliases import Aliases
+from tilesat.analysis.indices import Indices
 from tilesat.egraph.engine.graph import Graph, Row
 from tilesat.egraph.engine.run import Facts, Lookup, saturate
 from tilesat.egraph.program import flags
-from tilesat.egraph.program.aliases import Aliases
+from tilesat.egraph.program.cells import Cells
 from tilesat.egraph.program.folding import bits_of, fold
-from tilesat.egraph.program.indices import Indices
 from tilesat.egraph.program.nodes import ANYWHERE, BOOL, INDEX, Tables
 from tilesat.egraph.program.structures import Structures
 from tilesat.egraph.program.translation import Unit, UseBeforeDefinition
@@ -33,11 +34,11 @@ class Program:
 def grow(blocks: Sequence[Block], options: Options) -> Program:
     """One e-graph for these blocks, and for those of the opaque ops in them."""
     tables, indices = Tables(), Indices()
-    aliases = Aliases(indices, options.noalias)
+    cells = Cells(indices, Aliases(options.noalias))
 
     def units(block: Block) -> Iterator[Unit]:
         try:
-            unit = Structures(block, tables, indices, aliases).run()
+            unit = Structures(block, tables, indices, cells).run()
         except UseBeforeDefinition:
             return
         for statement in unit.outline.statements.values():

@@ -6,9 +6,9 @@ from xdsl.dialects.builtin import FloatAttr, IntegerAttr, NoneAttr, TensorType
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilesat.analysis.effects import has_static_shape
+from tilesat.analysis.indices import signed, width_of
 from tilesat.egraph.program import polynomials
 from tilesat.egraph.program.folding import fold
-from tilesat.egraph.program.indices import signed, width_of
 from tilesat.egraph.program.nodes import BOOL, Nodes
 from tilesat.egraph.program.places import is_plain
 from tilesat.egraph.program.polynomials import Polynomial

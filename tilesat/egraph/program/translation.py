@@ -8,8 +8,8 @@ from typing import cast
 
 from xdsl.ir import Block, OpResult, SSAValue
 
-from tilesat.egraph.program.aliases import Access, Aliases, kept_dimensions
-from tilesat.egraph.program.indices import Indices
+from tilesat.analysis.indices import Indices
+from tilesat.egraph.program.cells import Access, Cells, kept_dimensions
 from tilesat.egraph.program.memory import Carried, Memory
 from tilesat.egraph.program.nodes import INDEX, Nodes, Tables
 from tilesat.egraph.program.outline import Outline, Point, Scope, Statement, Step, last_position
@@ -40,12 +40,12 @@ class Unit:
 class Translation(ABC):
     """The walk over a unit, but for the statements that have regions."""
 
-    def __init__(self, block: Block, tables: Tables, indices: Indices, aliases: Aliases) -> None:
-        self.outline = Outline(block, tables.positions, indices, aliases)
+    def __init__(self, block: Block, tables: Tables, indices: Indices, cells: Cells) -> None:
+        self.outline = Outline(block, tables.positions, indices, cells)
         self.nodes = Nodes(tables)
         self.scalars = Scalars(self.nodes)
-        self.values = Values(self.nodes, self.scalars, indices, aliases)
-        self.memory = Memory(self.nodes, self.outline, indices, aliases)
+        self.values = Values(self.nodes, self.scalars, indices)
+        self.memory = Memory(self.nodes, self.outline, indices, cells)
         self.ids: dict[SSAValue, int] = {}
         self.roots: list[int] = []
         self._outer: dict[int, SSAValue] = {}

@@ -17,11 +17,9 @@ from xdsl.ir.affine import (
 
 from tilesat.analysis import effects, loops
 from tilesat.analysis.effects import Effect
+from tilesat.analysis.indices import ZERO, Form, Indices, signed, width_of
 from tilesat.analysis.loops import Applied
-from tilesat.egraph.program.aliases import Aliases
 from tilesat.egraph.program.flags import name_and_flags
-from tilesat.egraph.program.indices import Indices, signed, width_of
-from tilesat.egraph.program.linear import ZERO, Linear
 from tilesat.egraph.program.nodes import ANYWHERE, BOOL, INDEX, Nodes
 from tilesat.egraph.program.outline import Step
 from tilesat.egraph.program.places import Part
@@ -33,8 +31,8 @@ _CASTS = ("tensor.cast", "memref.cast")
 
 
 class Values:
-    def __init__(self, nodes: Nodes, scalars: Scalars, indices: Indices, aliases: Aliases) -> None:
-        self._nodes, self._scalars, self._indices, self._aliases = nodes, scalars, indices, aliases
+    def __init__(self, nodes: Nodes, scalars: Scalars, indices: Indices) -> None:
+        self._nodes, self._scalars, self._indices = nodes, scalars, indices
         self._types = nodes.tables.types
         self._parts: dict[Attribute, dict[int, Part]] = {}
 
@@ -106,7 +104,7 @@ class Values:
             box = [self._indices.form(offset) for offset in part.offsets], part.extents
             for other_id, other in recent.items():
                 other_box = [self._indices.form(offset) for offset in other.offsets], other.extents
-                if len(box[0]) == len(other_box[0]) and self._aliases.are_disjoint(
+                if len(box[0]) == len(other_box[0]) and self._indices.are_disjoint(
                     *box, *other_box
                 ):
                     self._nodes.fact("in-Disjoint", id, other_id)
@@ -160,16 +158,14 @@ class Values:
             return self._plain(indices.form(result), result.type, op, operands)
         return None
 
-    def _winner(self, op: Operation, options: list[Linear]) -> int | None:
+    def _winner(self, op: Operation, options: list[Form]) -> int | None:
         sign = 1 if "min" in op.name else -1
         for i, option in enumerate(options):
-            if all(self._indices.at_most(option.times(sign), o.times(sign)) for o in options):
+            if all(self._indices.at_most(option * sign, o * sign) for o in options):
                 return i
         return None
 
-    def _plain(
-        self, form: Linear, type: Attribute, op: Operation, operands: list[int]
-    ) -> int | None:
+    def _plain(self, form: Form, type: Attribute, op: Operation, operands: list[int]) -> int | None:
         """The node of a form that is a constant, or one of the operands of `op`."""
         if not form.terms:
             bits = signed(form.constant, width_of(type))

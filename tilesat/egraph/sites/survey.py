@@ -9,11 +9,10 @@ from xdsl.dialects.builtin import ModuleOp, NoneAttr, TensorType
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from tilesat.analysis.aliases import Aliases
 from tilesat.analysis.effects import Effect, effect, is_pure
 from tilesat.analysis.loops import ranges, trip_count
 from tilesat.analysis.structured import structured
-from tilesat.egraph.program.aliases import Aliases
-from tilesat.egraph.program.indices import Indices
 from tilesat.egraph.sites.loops import LoopOp, NotRaisable
 from tilesat.egraph.sites.raising import raised
 from tilesat.egraph.sites.softmax import softmax_stages
@@ -211,8 +210,8 @@ def _functions(module: ModuleOp) -> Iterator[FuncOp]:
 
 
 def _alias_test(noalias: bool) -> MayAlias:
-    aliases = Aliases(Indices(), noalias)
-    return lambda one, other: aliases.buffer(one).may_overlap(aliases.buffer(other))
+    aliases = Aliases(noalias)
+    return aliases.may_alias
 
 
 def _is_movable(op: Operation) -> bool:

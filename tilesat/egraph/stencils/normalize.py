@@ -8,7 +8,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import SymbolTable, is_side_effect_free
 
-from tilesat.egraph.stencils.aliases import is_buffer, roots
+from tilesat.analysis.aliases import is_buffer, roots
 from tilesat.egraph.stencils.boxes import Access, accesses
 from tilesat.ir.location import error_at
 

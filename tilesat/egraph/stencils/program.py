@@ -11,8 +11,8 @@ from xdsl.dialects import arith, func, llvm, stencil
 from xdsl.dialects.builtin import ModuleOp, f32
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
+from tilesat.analysis.aliases import is_buffer, roots
 from tilesat.egraph.stencils import timers
-from tilesat.egraph.stencils.aliases import VIEWS, is_buffer, roots
 from tilesat.egraph.stencils.boxes import Access, Box, bounds_of
 from tilesat.egraph.stencils.expressions import (
     GIVEN,
@@ -22,6 +22,7 @@ from tilesat.egraph.stencils.expressions import (
     Expressions,
     Freedom,
 )
+from tilesat.egraph.stencils.fields import VIEWS, is_written_by
 from tilesat.egraph.stencils.normalize import called_functions, inline_calls, is_stencil
 from tilesat.egraph.stencils.ops import (
     ARITHMETIC,
@@ -235,7 +236,9 @@ class Program:
         else:
             buffer = resolved(buffer)
             level = defined_at(buffer)
-            while level < len(around) and self._stages.aliases.written_by(buffer, [around[level]]):
+            while level < len(around) and is_written_by(
+                buffer, [around[level]], self._stages.aliases
+            ):
                 level += 1
         column = Column(buffer, read.access.offset, stage)
         is_remote = any(column.offset[:2])

@@ -14,8 +14,9 @@ from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import is_side_effect_free
 
-from tilesat.egraph.stencils.aliases import Aliases
+from tilesat.analysis.aliases import Aliases
 from tilesat.egraph.stencils.boxes import Access, Box, accesses, bounds_of
+from tilesat.egraph.stencils.fields import is_written_by
 from tilesat.egraph.stencils.normalize import normalize
 from tilesat.ir.location import error_at
 
@@ -59,7 +60,7 @@ class Stages:
     def __init__(self, function: func.FuncOp, arguments_may_overlap: bool = False) -> None:
         normalize(function)
         _read_back_stored_temps(function)
-        self.aliases = Aliases(function, arguments_may_overlap)
+        self.aliases = Aliases(noalias=not arguments_may_overlap)
         self.needed = _needed(function)
         self.kept = {t: box for t, box in reversed(self.needed.items()) if self._is_kept(t)}
         """The points that each kept temp holds."""
@@ -77,7 +78,7 @@ class Stages:
             return _only_store(temp) is None
         users = [use.operation for use in temp.uses]
         readers = [(u.results and _only_store(u.results[0])) or u for u in users]
-        return any(self.aliases.written_by(owner.field, _between(owner, r)) for r in readers)
+        return any(is_written_by(owner.field, _between(owner, r), self.aliases) for r in readers)
 
     def _buffer(self, temp: SSAValue) -> SSAValue:
         return temp if temp in self.kept else cast(stencil.LoadOp, temp.owner).field

@@ -10,10 +10,9 @@ from itertools import product
 from xdsl.dialects.builtin import IntegerAttr, MemRefType, NoneAttr, i1, i64
 from xdsl.ir import SSAValue
 
+from tilesat.analysis.aliases import Aliases
 from tilesat.analysis.structured import Structured
 from tilesat.egraph.nests.kernel import Kernel
-from tilesat.egraph.program.aliases import Aliases
-from tilesat.egraph.program.indices import Indices
 from tilesat.ir import shapes
 from tilesat.ir.build import make
 from tilesat.ir.builder import INDEX, Builder, Index
@@ -25,7 +24,7 @@ def suspects(op: Structured, kernel: Kernel) -> list[tuple[int, int]]:
     """The outputs, each with another operand, that neither the promise nor analysis keeps apart."""
     if not any(op.is_reduction):
         return []
-    values, aliases = (*op.inputs, *op.outputs), Aliases(Indices(), kernel.noalias)
+    values, aliases = (*op.inputs, *op.outputs), Aliases(kernel.noalias)
     parallel = [d for d in kernel.dims if not op.is_reduction[d] and d not in kernel.dynamic]
     found = []
     for output, other in product(kernel.outputs, range(len(values))):
@@ -36,7 +35,7 @@ def suspects(op: Structured, kernel: Kernel) -> list[tuple[int, int]]:
         is_shared = not kernel.operands[other].dims.issuperset(parallel)
         if not is_memref or is_shared:
             continue
-        if aliases.buffer(values[output]).may_overlap(aliases.buffer(values[other])):
+        if aliases.may_alias(values[output], values[other]):
             found.append((output, other))
     return found
 
