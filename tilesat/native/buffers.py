@@ -49,13 +49,16 @@ def from_parts(element: str, values: Sequence[Value]) -> Buffer:
 class Form:
     """How values of one type cross a call or a branch: as the parts that the type leaves open."""
 
-    def __init__(self, type: Attribute) -> None:
+    def __init__(self, type: Attribute, has_owner: bool = True) -> None:
+        self.has_owner = has_owner and is_buffer(type)
         self._element = llvm_type(element_of(type))
-        self._parts: list[int | str] = [self._element]  # a fixed number, or an open part's type
+        self._parts: list[Value | str] = [self._element]  # a fixed value, or an open part's type
         if is_buffer(type):
             offset, strides = layout_of(type)
-            numbers = (offset, *shape_of(type), *strides)
-            self._parts = ["ptr", "ptr", *("i64" if n is None else n for n in numbers)]
+            numbers = (
+                "i64" if n is None else index(n) for n in (offset, *shape_of(type), *strides)
+            )
+            self._parts = ["ptr" if has_owner else NULL, "ptr", *numbers]
         self.types = [part for part in self._parts if isinstance(part, str)]
 
     def split(self, value: Lowered) -> list[Value]:
@@ -65,7 +68,7 @@ class Form:
     def join(self, values: Iterable[Value]) -> Lowered:
         """The inverse of `split`. It draws no more from `values` than it needs."""
         given = iter(values)
-        whole = [next(given) if isinstance(part, str) else index(part) for part in self._parts]
+        whole = [next(given) if isinstance(part, str) else part for part in self._parts]
         return whole[0] if len(whole) == 1 else from_parts(self._element, whole)
 
 

@@ -4,6 +4,7 @@ llvmlite's own IR builder is several times slower, and lacks vector constants an
 What a loop or a branch carries goes through a stack slot, which LLVM turns into a phi.
 """
 
+import operator
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -175,6 +176,9 @@ class Code:
         right = splat(left.type, right) if isinstance(right, int) else right
         if predicate in ("eq", "ne") and (left == right or None not in (left.known, right.known)):
             return TRUE if (left == right) == (predicate == "eq") else FALSE
+        if left.type == "i64" and left.known is not None and right.known is not None:
+            numbers = (n % 2**64 if predicate[0] == "u" else n for n in (left.known, right.known))
+            return TRUE if getattr(operator, predicate[1:])(*numbers) else FALSE
         return self.let(shaped_like(left.type, "i1"), f"icmp {predicate} {left}, {right.name}")
 
     def select(self, condition: Value, chosen: Value, otherwise: Value) -> Value:

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -97,6 +98,7 @@ def _memory() -> Any:
     library = _runtime(
         "memory",
         "tilesat_release",
+        "tilesat_trim",
         "tilesat_after_fork",
         "tilesat_usage",
         "tilesat_huge_page_advice",
@@ -153,6 +155,7 @@ class Library:
             )
         self.release: Callable[[int], None]  # drops a result's reference; it outlives this object
         self.release = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(_memory()["tilesat_release"])
+        weakref.finalize(self, ctypes.PYFUNCTYPE(None)(_memory()["tilesat_trim"]))
 
     def address(self, name: str) -> int:
         return int(self._code[name])

@@ -110,6 +110,19 @@ class Lifetimes:
         self._inserts: dict[Operation, Operation | None] = {}
         self._lent: set[Operation] = set()
         self._positions: dict[Block, dict[Operation, int]] = {}
+        self._borrowed: dict[Operation, set[SSAValue]] = {}
+
+    def borrowed(self, function: Operation) -> set[SSAValue]:
+        """The memref arguments that need no reference, since nothing can keep them."""
+        if function not in self._borrowed:
+            self._borrowed[function] = {
+                argument
+                for argument in function.regions[0].blocks[0].args
+                if is_buffer(argument.type)
+                and not is_tensor(argument.type)
+                and not escapes(argument)
+            }
+        return self._borrowed[function]
 
     def root(self, value: SSAValue) -> SSAValue:
         """The value whose reference keeps `value` alive."""

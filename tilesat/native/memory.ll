@@ -16,6 +16,7 @@
 
 @lock = internal global i32 0 ; guards every ring and the cache
 @cache = internal global ptr null ; free large blocks, the latest first
+@largest = internal global i64 0 ; the largest capacity cached since the last trim
 @tilesat_usage = global [2 x i64] zeroinitializer ; allocations alive, and bytes ever asked for
 @tilesat_huge_page_advice = global i32 0 ; for madvise; set on loading, where the system has it
 
@@ -190,14 +191,13 @@ define internal void @unlink(ptr %block) {
   ret void
 }
 
-; Puts a large block in the cache, and returns the list of those that no longer fit there.
-; The cache holds 512 MiB. A block counts for at least 4 MiB, which keeps the list short.
-define internal ptr @keep(ptr %newest) {
+; Removes the blocks that no longer fit in the cache, and returns their list. The lock is held.
+; The cache holds 512 MiB beside its largest block, so that a model's arena of any size stays.
+; A block counts for at least 4 MiB, which keeps the list short.
+define internal ptr @evict() {
 start:
-  call void @acquire()
-  %first = load ptr, ptr @cache
-  store ptr %first, ptr %newest
-  store ptr %newest, ptr @cache
+  %largest = load i64, ptr @largest
+  %room = add i64 %largest, 536870912
   br label %walk
 walk:
   %link = phi ptr [@cache, %start], [%block, %weigh]
@@ -210,30 +210,19 @@ weigh:
   %capacity = load i64, ptr %capacity_at
   %weight = call i64 @llvm.umax.i64(i64 %capacity, i64 4194304)
   %total = add i64 %before, %weight
-  %full = icmp ugt i64 %total, 536870912
+  %full = icmp ugt i64 %total, %room
   br i1 %full, label %cut, label %walk
 cut:
   store ptr null, ptr %link
-  call void @unlock()
   ret ptr %block
 }
 
-define internal void @destroy(ptr %dead) {
+; Gives a list of blocks back to the system.
+define internal void @free_all(ptr %first) {
 start:
-  call void @acquire()
-  call void @unlink(ptr %dead)
-  call void @count(i64 -1, i64 0)
-  call void @unlock()
-  store ptr null, ptr %dead
-  %capacity_at = getelementptr %header, ptr %dead, i32 0, i32 4
-  %capacity = load i64, ptr %capacity_at
-  %large = icmp uge i64 %capacity, 65536
-  br i1 %large, label %cache, label %walk
-cache:
-  %evicted = call ptr @keep(ptr %dead)
   br label %walk
 walk:
-  %block = phi ptr [%dead, %start], [%evicted, %cache], [%next, %give_back]
+  %block = phi ptr [%first, %start], [%next, %give_back]
   %at_end = icmp eq ptr %block, null
   br i1 %at_end, label %done, label %give_back
 give_back:
@@ -243,6 +232,40 @@ give_back:
   call void @free(ptr %raw)
   br label %walk
 done:
+  ret void
+}
+
+define internal void @destroy(ptr %dead) {
+start:
+  call void @acquire()
+  call void @unlink(ptr %dead)
+  call void @count(i64 -1, i64 0)
+  store ptr null, ptr %dead
+  %capacity_at = getelementptr %header, ptr %dead, i32 0, i32 4
+  %capacity = load i64, ptr %capacity_at
+  %large = icmp uge i64 %capacity, 65536
+  br i1 %large, label %keep, label %done
+keep:
+  %first = load ptr, ptr @cache
+  store ptr %first, ptr %dead
+  store ptr %dead, ptr @cache
+  atomicrmw umax ptr @largest, i64 %capacity monotonic
+  %evicted = call ptr @evict()
+  br label %done
+done:
+  %unwanted = phi ptr [%dead, %start], [%evicted, %keep]
+  call void @unlock()
+  call void @free_all(ptr %unwanted)
+  ret void
+}
+
+; Cuts the cache down to 512 MiB, when a kernel is unloaded.
+define void @tilesat_trim() {
+  call void @acquire()
+  store i64 0, ptr @largest
+  %evicted = call ptr @evict()
+  call void @unlock()
+  call void @free_all(ptr %evicted)
   ret void
 }
 

@@ -1,17 +1,18 @@
 """Functions and calls.
 
 A function takes the call's ring, a record for its results, the base of the stack, and the open
-parts of its arguments. A reference comes with each buffer that goes in or out.
+parts of its arguments. A reference comes with each buffer that goes in or out, except for a
+memref that the callee only borrows: the caller holds that one for the length of the call.
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from xdsl.dialects.builtin import f64
 from xdsl.ir import Attribute, Operation
 
 from tilesat.native.buffers import Buffer, Form, Lowered
-from tilesat.native.code import CALL, Code, Value, commas, symbol
+from tilesat.native.code import CALL, NULL, Code, Value, commas, symbol
 from tilesat.native.emitter import Emitter, lowers
 from tilesat.native.ops.control import run_region
 from tilesat.native.types import Unsupported, attribute, is_tensor
@@ -30,10 +31,8 @@ def is_noalias(function: Operation, position: int) -> bool:
     return attributes is not None and "llvm.noalias" in attributes.data[position].data
 
 
-def split_all(types: Sequence[Attribute], values: Sequence[Lowered]) -> list[Value]:
-    return [
-        part for type, value in zip(types, values, strict=True) for part in Form(type).split(value)
-    ]
+def _split_all(forms: Iterable[Form], values: Sequence[Lowered]) -> list[Value]:
+    return [part for form, value in zip(forms, values, strict=True) for part in form.split(value)]
 
 
 def run_function(e: Emitter, function: Operation, arguments: Sequence[Lowered]) -> list[Lowered]:
@@ -43,12 +42,18 @@ def run_function(e: Emitter, function: Operation, arguments: Sequence[Lowered]) 
     return run_region(e, function.regions[0], arguments)
 
 
+def _parameter_forms(e: Emitter, function: Operation) -> list[Form]:
+    borrowed = e.program.lifetimes.borrowed(function)
+    arguments = function.regions[0].blocks[0].args
+    return [Form(argument.type, has_owner=argument not in borrowed) for argument in arguments]
+
+
 def define_callee(e: Emitter, name: str) -> None:
     code, function = e.code, e.op
     inputs, outputs = signature(function)
     e.program.begun.add(name)
     code.stack_base = code.register("ptr")
-    forms = list(map(Form, inputs))
+    forms = _parameter_forms(e, function)
     arguments = [form.join(map(code.register, form.types)) for form in forms]
     for position, argument in enumerate(arguments):
         if (
@@ -57,10 +62,17 @@ def define_callee(e: Emitter, name: str) -> None:
             and is_noalias(function, position)
         ):
             code.distinct.add(argument.origin)
-    code.write_record(RESULTS, split_all(outputs, run_function(e, function, arguments)))
+    results = run_function(e, function, arguments)
+    code.write_record(RESULTS, _split_all(map(Form, outputs), results))
     code.do("ret i32 0")
-    parameters = [CALL, RESULTS, code.stack_base, *split_all(inputs, arguments)]
-    code.define(symbol(f"func.{name}"), map(code.parameter, parameters), "internal")
+    parameters = [CALL, RESULTS, code.stack_base, *_split_all(forms, arguments)]
+    flags = _inlining(function)
+    code.define(symbol(f"func.{name}"), map(code.parameter, parameters), "internal", flags)
+
+
+def _inlining(op: Operation) -> str:
+    """For a function or a call."""
+    return "" if attribute(op, "no_inline") is None else "noinline"
 
 
 def _check_depth(e: Emitter) -> None:
@@ -93,13 +105,13 @@ def _call(e: Emitter, op: Operation) -> list[Lowered]:
         e.program.called.append(name)
     forms = list(map(Form, op.result_types))
     types = [type for form in forms for type in form.types]
-    results = code.slot(f"{{{commas(types)}}}")
-    arguments = [
-        CALL,
-        results,
-        code.stack_base,
-        *split_all(op.operand_types, e.take_all(op.operands)),
+    results = code.slot(f"{{{commas(types)}}}") if types else NULL
+    parameters = _parameter_forms(e, callee)
+    given = [
+        e.take(operand) if form.has_owner else e.values[operand]
+        for form, operand in zip(parameters, op.operands, strict=True)
     ]
-    code.pass_on(code.let("i32", f"call i32 {symbol(f'func.{name}')}({commas(arguments)})"))
+    arguments = commas([CALL, results, code.stack_base, *_split_all(parameters, given)])
+    code.pass_on(code.let("i32", f"call i32 {symbol(f'func.{name}')}({arguments}) {_inlining(op)}"))
     parts = iter(code.read_record(results, types))
     return [form.join(parts) for form in forms]
