@@ -2,15 +2,19 @@
 
 import json
 import shutil
+from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tilesat
 from tests.support.command import ROOT, cli
+from tilesat.csl.writing.files import run
 
 MATMUL = ROOT / "examples/matmul.mlir"
 OPTIONS = {"target": "avx2", "fast_math": True, "noalias": True}
+PROGRAMS = Path(__file__).with_name("programs")
 FLAGS = ["--target", "avx2", "--fast-math", "--noalias"]
 
 
@@ -55,3 +59,103 @@ def test_every_knob_keeps_its_choices(release):
         knobs = tilesat.explore(ROOT / path, **stored["options"]).knobs
         lost = {name: set(old) - set(knobs.get(name, ())) for name, old in stored["knobs"].items()}
         assert {name: choices for name, choices in lost.items() if choices} == {}, path
+
+
+def softmax(x):
+    powers = np.exp(x - x.max(1, keepdims=True))
+    return powers / powers.sum(1, keepdims=True)
+
+
+def layer_norm(x, gain, bias):
+    return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * gain + bias
+
+
+# For each program and function: what its last outputs must be, given its arguments.
+FUSED = {
+    "dense_layer": {"dense_layer": lambda x, w, bias: [np.maximum(x @ w + bias, 0)]},
+    "softmax": {"softmax": lambda x: [softmax(x)]},
+    "softmax_op": {"softmax_op": lambda x: [softmax(x) * x]},
+    "layer_norm": {"layer_norm": lambda *arguments: [layer_norm(*arguments)]},
+    "matvec_pair": {"matvec_pair": lambda a, x, y, u, v: [u + a @ x, v + a.T @ y]},
+    "gemm_loops": {"gemm_affine": lambda a, b, c: [1.5 * a @ b + 0.5 * c]},
+    "functions": {
+        "first": lambda a, *_: [a * a, a + a * a, a + 2 * a * a],
+        "second": lambda a, *_: [2 * a, -2 * a],
+    },
+}
+
+
+@cache
+def space_of(name):
+    return tilesat.explore(PROGRAMS / f"{name}.mlir", **OPTIONS)
+
+
+def trials_in(log):
+    return [json.loads(line) for line in log.read_text().splitlines()[1:]]
+
+
+def assert_right(name, candidate):
+    random = np.random.default_rng(0)
+    for entry, reference in FUSED[name].items():
+        kernel = candidate.compile(entry)
+        arguments = [random.standard_normal(p.shape, np.float32) for p in kernel.parameters]
+        wanted = reference(*(argument.astype(np.float64) for argument in arguments))
+        result = kernel(*arguments)
+        outputs = arguments[-len(wanted) :] if result is None else [result]
+        for got, want in zip(outputs, wanted, strict=True):
+            np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_every_stored_config_gives_right_results(release, name):
+    configs = [trial["config"] for trial in trials_in(release / f"{name}.jsonl")]
+    configs.append(json.loads((release / f"{name}.config.json").read_text()))
+    for config in configs:
+        assert_right(name, space_of(name).best(config))
+
+
+@pytest.mark.parametrize("name", FUSED)
+def test_every_way_to_fuse_that_was_offered_can_be_pinned(release, name):
+    for knob, values in json.loads((release / "forms.json").read_text())[name].items():
+        programs = {space_of(name).best({knob: value}).mlir for value in values}
+        assert len(programs) > 1
+
+
+@pytest.mark.parametrize("name", ["dense_layer", "gemm_loops"])
+def test_a_report_of_a_fused_program_is_replayed(release, name):
+    path, source = release / f"{name}.report.json", PROGRAMS / f"{name}.mlir"
+    report = json.loads(path.read_text())
+    replayed = tilesat.optimize(source, pins=report["config"], **report["options"])
+    assert_right(name, replayed)
+    assert cli("opt", source, *FLAGS, "--config", path).out == replayed.mlir
+
+
+@pytest.mark.parametrize("name", [*FUSED, "dynamic", "heat"])
+def test_a_log_of_real_timings_is_applied_and_resumed(release, name, tmp_path):
+    log = Path(shutil.copy(release / f"{name}.jsonl", tmp_path))
+    stored, count = log.read_text(), len(trials_in(log))
+    words = [PROGRAMS / f"{name}.mlir", *(["--target", "wse3"] if name == "heat" else FLAGS)]
+    assert cli("opt", *words, "--log", log).status == 0
+
+    entry = ["--entry", "first"] if name == "functions" else []
+    done = cli("tune", *words, *entry, "--log", log, "--budget", count + 1, "--no-lock", "--json")
+    assert json.loads(done.out)["trials"] == {"ok": count + 1}
+    assert log.read_text().startswith(stored)
+
+
+def test_a_target_with_every_field_is_read(release):
+    path = release / "whole_target.json"
+    stored = json.loads(path.read_text())
+    read = tilesat.optimize(MATMUL, target=path).report["target"]
+    assert read.items() >= {key: stored[key] for key in stored if key != "format"}.items()
+
+
+def test_the_description_of_a_csl_program_still_drives_it(release):
+    """run.py reads program.json to make arguments and to check the results."""
+    program = json.loads((release / "program.json").read_text())
+    assert program["format"] == run.FORMAT
+    arguments = run.make_arguments(program["parameters"], [])
+    wanted = [argument.copy() for argument in arguments]
+    run.evaluate(program["source"], wanted, {})
+    tilesat.optimize(PROGRAMS / "heat.mlir", target="wse3").compile()(*arguments)
+    assert all(map(np.array_equal, arguments, wanted))
