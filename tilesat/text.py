@@ -1,6 +1,6 @@
 """Reading and writing users' text files."""
 
-import codecs
+import json
 import os
 import tempfile
 from pathlib import Path
@@ -10,14 +10,8 @@ from tilesat.errors import InputError
 
 def decode(data: bytes, name: str) -> str:
     """The text of `data`, whether UTF-8 or UTF-16, with or without a BOM, with LF line ends."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif data[:1] != b"\0" and data[1:4:2] == b"\0\0":
-        encoding = "utf-16-le"
-    else:
-        encoding = "utf-8-sig"
     try:
-        return normalize(data.decode(encoding))
+        return normalize(data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
         raise InputError(f"{name}:{line}: not UTF-8 or UTF-16 text; save it as UTF-8") from None
