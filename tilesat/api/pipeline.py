@@ -6,6 +6,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
+from tilesat import progress
 from tilesat.api.source import Source
 from tilesat.egraph.engine.graph import Graph
 from tilesat.extract.search import Decision, NoChoice, Output, Plan, Search
@@ -47,6 +48,7 @@ def describe_target(options: Options) -> dict[str, Any]:
 
 
 @deep_stack()
+@progress.step("Optimizing")
 def saturate(source: Source, options: Options) -> Saturated:
     describe_target(options)  # a wrong target is an error even for a program that does not ask
     module = read(source, options)
@@ -88,6 +90,7 @@ def _for_pe_code(module: ModuleOp) -> Saturated:
     return Saturated(NoChoice(), lambda plan: Output(module.clone()), (), (), 0.0)
 
 
+@progress.step("Reading")
 def read(source: Source, options: Options) -> ModuleOp:
     module = source.parse(options)
     desymref(module)
@@ -115,6 +118,7 @@ def reread(mlir: str, files: Mapping[str, str], options: Options) -> Output:
 
 
 @deep_stack()
+@progress.step("Compiling")
 def compile_output(
     output: Output, entry: str | None, source: Source, options: Options
 ) -> Callable[..., Any]:

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
+from tilesat import progress
 from tilesat.api.source import Source
 from tilesat.api.values import check_pins, whole_number
 from tilesat.errors import Infeasible
@@ -154,7 +155,8 @@ class Candidate:
         from tilesat.api.pipeline import reread
 
         if self._built is None and self._plan is not None:
-            self._built = self._space._saturated.lower(self._plan)
+            with progress.step("Writing the program"):
+                self._built = self._space._saturated.lower(self._plan)
         elif self._built is None:  # unpickled
             self._built = reread(self.mlir, self._files, self._space._options)
         return self._built

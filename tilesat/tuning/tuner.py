@@ -8,6 +8,7 @@ from pathlib import Path
 from tilesat.api import report
 from tilesat.api.space import Space
 from tilesat.errors import Error
+from tilesat.progress import hidden
 from tilesat.tuning import executors, log, worker
 from tilesat.tuning.log import Trial
 from tilesat.tuning.measuring import Method
@@ -30,7 +31,7 @@ def run(
     trials = log.read(path, header) if path else []
     proposer = Proposer(space, seed)
     if len(trials) < budget:
-        with Progress(trials, budget, method.unit, show) as progress:
+        with hidden(), Progress(trials, budget, method.unit, show) as progress:
             try:
                 method = method.rehearsed(progress.warn)
                 if path:

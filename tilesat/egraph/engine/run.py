@@ -15,6 +15,7 @@ from typing import Any, Protocol
 
 from egglog import bindings
 
+from tilesat import progress
 from tilesat.egraph.engine import queries, rulebook, tracing
 from tilesat.egraph.engine.graph import Graph, Row, Saturation, Table
 from tilesat.errors import Error
@@ -54,7 +55,7 @@ def saturate(
     """
     _refuse_forked_process()
     given = frozenset([*facts, *(derive.fills if derive else ())])
-    with _fresh_run(graph, options, given) as run:
+    with progress.step(f"Saturating {graph}"), _fresh_run(graph, options, given) as run:
         saturation = _grow(run, facts, options.limits, derive)
         keep = keep if also is None else [*run.constructors, *also]
         records = [name for name in run.relations if tracing.is_record(name)]

@@ -9,6 +9,7 @@ from typing import cast
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
+from tilesat import progress
 from tilesat.egraph.engine.graph import Graph
 from tilesat.egraph.program.saturation import Program, grow
 from tilesat.egraph.program.translation import Unit
@@ -37,6 +38,7 @@ class Simplified:
     decisions: tuple[Decision, ...]
 
 
+@progress.step("Simplifying")
 def simplify(module: ModuleOp, options: Options) -> Simplified:
     """Optimize every function of `module`, in place.
 
