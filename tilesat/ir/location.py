@@ -13,15 +13,17 @@ from xdsl.ir import Attribute, Operation
 from xdsl.printer import Printer
 
 from tilesat.errors import InputError
+from tilesat.ir.syntax.as_written import AsWritten
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     file: str
     line: int
     written: str  # what stood inside the op's `loc(...)`, aliases expanded; "" if it had none
+    text: AsWritten | None  # here, since every copy of an op keeps its location
 
 
-class Origin(_BuiltinData[Place]):
+class Origin(_BuiltinData[Position]):
     """The `location` of an op that was read. Only what the user wrote is ever printed."""
 
     name = "origin"
@@ -31,8 +33,15 @@ class Origin(_BuiltinData[Place]):
             printer.print_string(self.data.written or "unknown")
 
 
-def origin(file: str, line: int, written: str = "") -> LocationAttr:
-    return cast(LocationAttr, Origin(Place(file, line, written)))
+def origin(file: str, line: int, written: str = "", text: AsWritten | None = None) -> LocationAttr:
+    return cast(LocationAttr, Origin(Position(file, line, written, text)))
+
+
+def as_written(op: Operation) -> AsWritten | None:
+    """The op's own text, if it must be printed as it came."""
+    location: Attribute = op.location
+    text = location.data.text if isinstance(location, Origin) else None
+    return text if text and text.name == op.name else None
 
 
 def is_written(location: Attribute) -> bool:

@@ -12,6 +12,8 @@ from tilesat.errors import InputError
 from tilesat.ir.adopting import adopt
 from tilesat.ir.hex_literals import HexLiteral, by_position, lift, restore
 from tilesat.ir.limits import MAX_CHARACTERS, deep_stack
+from tilesat.ir.ops.catalog import DEFINITIONS
+from tilesat.ir.syntax.dialects import UPSTREAM, USE_GENERIC
 from tilesat.ir.syntax.lexer import Lexer
 from tilesat.ir.syntax.parser import ModuleParser
 from tilesat.ir.verifying import verify
@@ -116,6 +118,9 @@ def _error(lexer: Lexer, parser: ModuleParser, position: int, cause: str) -> Inp
     )
     place = f"{source.name}:{line}:{position - start + digits + 1}"
     cause = cause[:1].lower() + cause[1:] if cause[1:2].islower() else cause
+    innermost = "".join(parser.open_ops[-1:])
+    if innermost.partition(".")[0] in UPSTREAM and innermost not in DEFINITIONS:
+        cause += f"; if mlir-opt reads this op, {USE_GENERIC}"
     start = max(start, position - _EXCERPT // 2)
     shown = source.content[start : min(end, start + _EXCERPT)]
     shown = "".join(character if character.isprintable() else " " for character in shown)

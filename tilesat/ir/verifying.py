@@ -11,6 +11,7 @@ from xdsl.utils.exceptions import VerifyException
 from tilesat.ir.limits import deep_stack
 from tilesat.ir.location import error_at, where
 from tilesat.ir.ops.catalog import DEFINITIONS
+from tilesat.ir.syntax.dialects import UPSTREAM, USE_GENERIC
 
 
 @deep_stack()
@@ -117,7 +118,9 @@ def _check_op(op: Operation) -> None:
         else:
             op.verify_()
     except VerifyException as error:
-        raise error_at(op, str(error)) from None
+        is_foreign = op.name not in DEFINITIONS and op.dialect_name() in UPSTREAM
+        way_out = f"; if mlir-opt reads this op, {USE_GENERIC}" if is_foreign else ""
+        raise error_at(op, f"{error}{way_out}") from None
     except Exception as error:  # xDSL's dialects reject an op with any exception, even `assert`
         raise error_at(op, str(error) or "is not valid") from error
 

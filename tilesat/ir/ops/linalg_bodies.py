@@ -17,14 +17,16 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Block, Region, SSAValue
 
-from tilesat.ir.ops import arith, regions
+from tilesat.ir.ops import arith
 from tilesat.ir.ops.definition import Definition
 from tilesat.ir.ops.fields import Fields, require
 from tilesat.ir.ops.properties import I64
-from tilesat.ir.ops.types import INDEX
+from tilesat.ir.ops.types import ANY, INDEX
 
 # Any structured op may hold these two, so they are defined with the bodies.
-YIELD = regions.terminator("linalg.yield", "linalg")
+YIELD = Definition(
+    "linalg.yield", "(? {values}?){attrs}(? : {values:type}?)", {"values*": ANY}, inside=["linalg"]
+)
 
 
 def _check_index(op: Fields) -> None:

@@ -131,6 +131,7 @@ _REDUCE = Definition(
     ends_with="scf.reduce.return",
     inside=["scf.parallel"],
     pieces={"reductions": Piece(_read_reductions, _print_reductions)},
+    fits=lambda op: bool(op.op.regions or not op.op.attributes),  # or `{` would start a region
 )
 _PARALLEL_LISTS = {"=": "lowerBound", "to": "upperBound", "step": "step"}
 

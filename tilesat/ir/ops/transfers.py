@@ -172,6 +172,7 @@ OPS = [
         properties=PREFETCH_HINTS,
         checks=[indexed("memref")],
         pieces={"hints": PREFETCH},
+        fits=lambda op: not op.op.attributes,
     ),
     Definition(
         "memref.dma_start",
@@ -179,6 +180,7 @@ OPS = [
         {"operands*": MEMREF_OR_INDEX},
         checks=[_check_dma],
         pieces={"all": Piece(_read_dma, _print_dma)},
+        fits=lambda op: not op.op.attributes,
     ),
     Definition(
         "memref.dma_wait",

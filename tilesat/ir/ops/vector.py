@@ -17,6 +17,7 @@ from xdsl.printer import Printer
 
 from tilesat.ir.constants import verbatim
 from tilesat.ir.limits import MAX_OPS
+from tilesat.ir.location import is_written
 from tilesat.ir.ops import regions
 from tilesat.ir.ops.checks import check_permutation, check_types, holes_filled, same_elements
 from tilesat.ir.ops.definition import ONE_BLOCK, Check, Definition
@@ -139,8 +140,9 @@ def _read_masked(parser: Parser, draft: Draft) -> None:
 
 
 def _print_masked(printer: Printer, op: Fields) -> None:
-    is_empty = len(op.block().ops) == 1
-    printer.print_region(op.op.regions[0], print_block_terminators=is_empty)
+    *masked, end = op.block().ops
+    is_implied = masked and not end.attributes and not is_written(end.location)
+    printer.print_region(op.op.regions[0], print_block_terminators=not is_implied)
 
 
 def _read_mask_results(parser: Parser, draft: Draft) -> None:

@@ -1,6 +1,7 @@
 """Reading attributes, types, locations and aliases, where xDSL's reader changes or lacks them."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -30,7 +31,7 @@ from tilesat.ir.limits import MAX_NESTING, alias_budget
 from tilesat.ir.location import Origin, origin
 from tilesat.ir.syntax import affine, numbers
 from tilesat.ir.syntax.attribute_printer import attribute_text
-from tilesat.ir.syntax.dialects import ALLOW, UPSTREAM
+from tilesat.ir.syntax.dialects import ALLOW, INTERPRETED, UPSTREAM
 from tilesat.ir.syntax.lexer import STRING, SUFFIX, Lexer, Token, peek, take
 
 T = TypeVar("T")
@@ -46,6 +47,11 @@ class Extent(NamedTuple):
 
     characters: int
     depth: int
+
+
+def _items(attribute: str) -> Counter[str]:
+    """What an attribute's text says, whatever its spaces, quotes, prefixes and order of flags."""
+    return Counter(re.findall("[^,<>]+", re.sub(r'\s|\b"|"\b|!llvm\.', "", attribute)))
 
 
 class AttributeParser(Parser):
@@ -219,16 +225,24 @@ class AttributeParser(Parser):
         may_keep = self._allow_unregistered or dialect in UPSTREAM
         if dialect in self.ctx.registered_dialect_names:
             try:
-                return super()._parse_extended_type_or_attribute(name[1:], cast(Any, is_type))
+                parsed = super()._parse_extended_type_or_attribute(name[1:], cast(Any, is_type))
             except (ParseError, VerifyException) as error:
                 # xDSL lacks some attributes of MLIR's dialects, and has older forms of others.
                 is_unknown = "is not registered" in getattr(error, "msg", "")
                 if not may_keep or not (is_unknown or dialect in UPSTREAM) or dialect == "arith":
                     raise
+            else:
+                if not has_body or dialect not in UPSTREAM or dialect in INTERPRETED:
+                    return parsed
+                end = self.pos
                 self._resume_from(start)
-                lexer = cast(Lexer, self.lexer)
-                lexer.used = {position for position in lexer.used if position < start}
-                self._depth = depth
+                if _items(name + self._read_body()) <= _items(attribute_text(parsed)):
+                    self._resume_from(end)
+                    return parsed
+            self._resume_from(start)
+            lexer = cast(Lexer, self.lexer)
+            lexer.used = {position for position in lexer.used if position < start}
+            self._depth = depth
         if not may_keep:
             self.raise_error(f"{name} is of an unknown dialect; to keep it as it is, {ALLOW}")
         spelling = Spelling(name + (self._read_body() if has_body else ""))

@@ -9,6 +9,9 @@ UPSTREAM = frozenset({
     "pdl_interp", "ptr", "quant", "rocdl", "scf", "shape", "shard", "smt", "sparse_tensor",
     "spirv", "tensor", "tosa", "transform", "ub", "vector", "wasmssa", "x86vector", "xegpu", "xevm",
 })  # fmt: skip
+# Our ops read the attributes of these dialects, so those must be parsed.
+INTERPRETED = frozenset({"arith", "linalg", "vector"})
 XDSL_ONLY = frozenset(get_all_dialects()) - UPSTREAM
 
 ALLOW = "pass --allow-unregistered (allow_unregistered=True)"  # the way out for any other
+USE_GENERIC = f"print the input with `mlir-opt -mlir-print-op-generic` and {ALLOW}"

@@ -18,9 +18,11 @@ from tilesat.ir.limits import MAX_OPS
 from tilesat.ir.location import Origin, origin
 from tilesat.ir.ops.catalog import DEFINITIONS
 from tilesat.ir.ops.form import read_argument
+from tilesat.ir.syntax.as_written import AsWritten
 from tilesat.ir.syntax.attribute_parser import AttributeParser
-from tilesat.ir.syntax.dialects import ALLOW, UPSTREAM
+from tilesat.ir.syntax.dialects import ALLOW, UPSTREAM, USE_GENERIC
 from tilesat.ir.syntax.lexer import Lexer, Token, hex_value, peek, take, without_number
+from tilesat.ir.syntax.recording import RegionText, record
 
 
 class ModuleParser(AttributeParser):
@@ -29,6 +31,8 @@ class ModuleParser(AttributeParser):
         self.open_ops: list[str] = []  # the names of the ops being read, outermost first
         self._unregistered: dict[str, type[Operation]] = {}
         self._first_uses: dict[str, int] = {}  # of values not yet defined
+        self._regions: list[RegionText] = []  # of the op being read
+        self._texts: dict[Operation, AsWritten] = {}
         self._ops = self._counted_to = 0
         self._line = 1
 
@@ -88,8 +92,8 @@ class ModuleParser(AttributeParser):
     def _fill_in_locations(self, module: ModuleOp) -> None:
         def filled(location: Attribute) -> LocationAttr:
             if isinstance(location, Origin) and location.data.written in self._later_locations:
-                file, line, alias = location.data
-                return origin(file, line, self._location_alias(self._later_locations[alias]))
+                file, line, alias, text = location.data
+                return origin(file, line, self._location_alias(self._later_locations[alias]), text)
             return cast(LocationAttr, location)
 
         for op in module.walk():
@@ -97,6 +101,8 @@ class ModuleParser(AttributeParser):
         for block in module.walk_blocks():
             for argument in block.args:
                 argument.location = filled(argument.location)
+        for text in self._texts.values():
+            text.parts[:] = [filled(p) if isinstance(p, Origin) else p for p in text.parts]
 
     def parse_operation(self) -> Operation:
         first = peek(self)
@@ -113,7 +119,8 @@ class ModuleParser(AttributeParser):
         except VerifyException as error:
             self.raise_error(str(error), first.start)
         location = cast(Origin | None, self.parse_optional_location())
-        op.location = origin(first.input.name, line, location.data.written if location else "")
+        written = location.data.written if location else ""
+        op.location = origin(first.input.name, line, written, self._texts.get(op))
 
         bound = sum(size for _, size in bindings)
         if bindings and (bound != len(op.results) or not all(size for _, size in bindings)):
@@ -136,7 +143,9 @@ class ModuleParser(AttributeParser):
             self.raise_error("expected an op" if token.text else "the input ends too early")
         stack = self._parser_state.dialect_stack
         stack.append(name.partition(".")[0])
+        outer, self._regions = self._regions, []
         op = read(name, token)
+        self._regions = outer
         stack.pop()
         return op
 
@@ -156,15 +165,19 @@ class ModuleParser(AttributeParser):
             self.raise_error(self._no_custom_form(name))
         take(self)
         self.open_ops[-1] = name
-        return definition.read(self) if definition else cast(type[Operation], op_class).parse(self)
+        if definition:
+            return definition.read(self)
+        op = cast(type[Operation], op_class).parse(self)
+        if op.dialect_name() in UPSTREAM:
+            self._texts[op] = record(self, op, token.start + len(token.text), self._regions)
+        return op
 
     def _no_custom_form(self, name: str) -> str:
-        generic = f"print the input with `mlir-opt -mlir-print-op-generic` and {ALLOW}"
         prefix = name.partition(".")[0] + "."
         siblings = [known for known in DEFINITIONS if known.startswith(prefix)]
         if siblings and "did you mean" in (guess := str(unknown("op", name, siblings))):
-            return f"{guess} If not, {generic}"
-        return f"unknown op {name!r}; to keep an op whose custom form is unknown, {generic}"
+            return f"{guess} If not, {USE_GENERIC}"
+        return f"unknown op {name!r}; to keep an op whose custom form is unknown, {USE_GENERIC}"
 
     def _read_generic(self, name: str, token: Token) -> Operation:
         self._op_class(name)  # an unknown op is reported at its name
@@ -232,6 +245,7 @@ class ModuleParser(AttributeParser):
     def parse_optional_region(
         self, arguments: Sequence[Parser.Argument] | None = None
     ) -> Region | None:
+        start = self.pos
         if not self.parse_optional_punctuation("{"):
             return None
         # xDSL copies the table of values for each region, which is quadratic.
@@ -244,6 +258,7 @@ class ModuleParser(AttributeParser):
         self.blocks, self.forward_block_references = outer_blocks
         while len(self.ssa_values) > outer_values:
             self.ssa_values.popitem()
+        self._regions.append(RegionText(start, self.pos, region.first_block, arguments))
         return region
 
     def _read_blocks(self, arguments: Sequence[Parser.Argument] | None) -> Region:

@@ -1,13 +1,22 @@
 """Printing ops."""
 
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from collections.abc import Container
+
+from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
 from xdsl.traits import IsolatedFromAbove
 
-from tilesat.ir.location import name_of, print_location
+from tilesat.ir.location import as_written, error_at, name_of, print_location
 from tilesat.ir.ops.catalog import DEFINITIONS
 from tilesat.ir.ops.definition import Definition
+from tilesat.ir.syntax.as_written import (
+    ArgumentHole,
+    AsWritten,
+    OperandHole,
+    RegionHole,
+    SuccessorHole,
+)
 from tilesat.ir.syntax.attribute_printer import AttributePrinter
-from tilesat.ir.syntax.dialects import XDSL_ONLY
+from tilesat.ir.syntax.dialects import USE_GENERIC, XDSL_ONLY
 from tilesat.ir.syntax.lexer import without_number
 from tilesat.ir.syntax.numbers import hex_text
 
@@ -15,9 +24,13 @@ from tilesat.ir.syntax.numbers import hex_text
 class ModulePrinter(AttributePrinter):
     """Prints an op by its name, whichever class it has."""
 
-    def __init__(self, generic: bool = False, elide: bool = False) -> None:
+    def __init__(
+        self, generic: bool = False, elide: bool = False, lossy: Container[str] = ()
+    ) -> None:
+        """`lossy` names the ops of xDSL's dialects whose custom forms are to be avoided."""
         super().__init__(elide)
-        self._generic = generic
+        self._generic, self._lossy = generic, lossy
+        self.trusted: set[str] = set()  # the ops that xDSL has printed for us
         self._is_isolated: dict[type[Operation], bool] = {}
 
     def print_op(self, op: Operation) -> None:
@@ -33,16 +46,38 @@ class ModulePrinter(AttributePrinter):
 
     def _print_form(self, op: Operation) -> None:
         definition = DEFINITIONS.get(op.name)
-        if self._generic:
+        if text := as_written(op):
+            self._print_as_written(op, text)
+        elif self._generic or op.name in self._lossy:
             self._print_generic(op)
         elif definition and definition.fits_form(op) and not _is_unreadable(op, definition):
             self._write(op.name)
             definition.print(self, op)
         elif op.dialect_name() in XDSL_ONLY and type(op).print is not Operation.print:
             self._write(op.name)
+            self.trusted.add(op.name)
             op.print(self)
         else:  # xDSL's forms of MLIR's ops may be out of date, and we cannot read a user's own
             self._print_generic(op)
+
+    def _print_as_written(self, op: Operation, text: AsWritten) -> None:
+        if not text.describes(op):
+            raise error_at(op, f"was changed, and its custom form is not known; {USE_GENERIC}")
+        self._write(op.name)
+        for part in text.parts:
+            match part:
+                case OperandHole(position):
+                    self.print_ssa_value(op.operands[position])
+                case SuccessorHole(position):
+                    self.print_block_name(op.successors[position])
+                case ArgumentHole(region, position):
+                    self.print_ssa_value(op.regions[region].blocks[0].args[position])
+                case RegionHole(position, shows_arguments):
+                    self.print_region(op.regions[position], print_entry_block_args=shows_arguments)
+                case Attribute():
+                    self.print_attribute(part)
+                case str():
+                    self._write(part)
 
     def _print_generic(self, op: Operation) -> None:
         self.print_string_literal(name_of(op))
