@@ -119,24 +119,26 @@ def test_a_local_buffer_outlasts_the_exchange_and_starts_afresh(declaration, sta
     assert count(module, "csl.variable") == 2  # %g and the counter
 
 
-def test_a_buffer_that_the_next_trip_reads_is_not_shared_between_trips():
-    module = checked(
-        function(
-            "main",
-            "%z = arith.constant 0 : index",
-            "%first = memref.alloc() : memref<2xi32>",
-            "memref.store %k3, %first[%z] : memref<2xi32>",
-            "%last = scf.for %i = %k0 to %k3 step %k1 iter_args(%old = %first)"
-            " -> (memref<2xi32>) : i32 {",
-            "%new = memref.alloc() : memref<2xi32>",
-            "memref.store %i, %new[%z] : memref<2xi32>",
-            apply(),
-            "%seen = memref.load %old[%z] : memref<2xi32>",
-            show("%seen"),
-            "scf.yield %new : memref<2xi32>\n}",
-        )
+@pytest.mark.parametrize(
+    ("declaration", "inside", "after"),
+    [
+        ("memref.alloc() :", apply(), ""),
+        ("memref.alloc() :", "", apply()),
+        ('"csl.zeros"() : () ->', apply(), ""),
+    ],
+)
+def test_a_buffer_that_the_next_trip_reads_is_refused(declaration, inside, after):
+    main = function(
+        "main",
+        "%first = memref.alloc() : memref<2xi32>",
+        "scf.for %i = %k0 to %k3 step %k1 iter_args(%old = %first) -> (memref<2xi32>) : i32 {",
+        f"%new = {declaration} memref<2xi32>",
+        inside,
+        "scf.yield %new : memref<2xi32>\n}",
+        after,
     )
-    assert trace(module) == "A 3 A 0 A 1"
+    with pytest.raises(InputError, match="carries this buffer into its next trip"):
+        checked(main)
 
 
 def test_a_local_variable_starts_afresh():
@@ -235,6 +237,14 @@ REFUSED = {
         apply(),
         "memref.store %k0, %m[%n] : memref<?xi32>",
     ),
+    "a PE has no heap; fix its size": function(
+        "main", "%n = arith.constant 2 : index", "%m = memref.alloc(%n) : memref<?xi32>", apply()
+    ),
+    "outlives its function": function("main", apply())
+    + """csl.func @fresh() -> memref<2xi32> {
+      %m = memref.alloc() : memref<2xi32>
+      csl.return %m : memref<2xi32>
+    }""",
     "no variable can hold one": function(
         "main",
         '%s = "test.op"() : () -> !csl.comptime_struct',

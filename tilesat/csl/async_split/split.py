@@ -10,6 +10,7 @@ from tilesat.csl.async_split.control import Cutter
 from tilesat.csl.async_split.exchanges import is_exchange
 from tilesat.csl.async_split.graph import Function
 from tilesat.csl.async_split.program import Program
+from tilesat.csl.async_split.storage import check_allocations
 from tilesat.csl.async_split.tasks import bind_tasks, choose_tasks, free_ids
 from tilesat.csl.async_split.values import Values
 from tilesat.ir.limits import deep_stack
@@ -46,6 +47,7 @@ def _programs(module: ModuleOp) -> list[tuple[Operation, Block]]:
 
 
 def _split(holder: Operation, program: Program, ids: list[int]) -> None:
+    check_allocations(program)
     if program.is_split():
         return
     for op in program.block.ops:

@@ -27,6 +27,24 @@ STORAGE = (memref.AllocOp, memref.AllocaOp, csl.ZerosOp, csl.ConstantsOp, csl.Va
 SCALARS = (IntegerType, IndexType, AnyFloat)
 
 
+def check_allocations(program: Program) -> None:
+    """Each `memref.alloc` ends up as one static buffer, here or in a later pass. That must do."""
+    for function in program.functions.values():
+        for op in function.walk():
+            if not isinstance(op, memref.AllocOp):
+                continue
+            if op.operands:
+                raise error_at(op, "its size is not static, and a PE has no heap; fix its size")
+            users = _users(op.memref)
+            _check_not_carried(op, users)
+            if any(isinstance(user, csl.StoreVarOp | csl.ReturnOp) for user in users):
+                raise error_at(
+                    op,
+                    "the buffer outlives its function, and a PE has no heap; "
+                    "allocate it at the top of the program",
+                )
+
+
 def make_static(program: Program, function: Function) -> None:
     """Declare before the function all its storage that is used after a cut."""
     for op in list(function.walk()):
@@ -36,13 +54,11 @@ def make_static(program: Program, function: Function) -> None:
         if not _crosses_a_cut(program, op, users):
             continue
         held = op.results[0].type
-        is_dynamic = isinstance(held, MemRefType) and not held.has_static_shape()
-        if isinstance(op, memref.AllocOp) and (op.operands or _escapes(op, users)):
-            continue  # one static buffer cannot stand for it, so its address is passed on
-        if is_dynamic:
+        if isinstance(held, MemRefType) and not held.has_static_shape():
             raise error_at(
                 op, "its size is not static, and an exchange outlasts it; declare it at the top"
             )
+        _check_not_carried(op, users)
         _initialize_in_place(op)
         static: Operation = op
         if isinstance(op, memref.AllocaOp | csl.ConstantsOp):
@@ -90,16 +106,16 @@ def _crosses_a_cut(program: Program, op: Operation, users: list[Operation]) -> b
     return any(block.find_ancestor_op_in_block(user) not in before_the_cut for user in users)
 
 
-def _escapes(op: Operation, users: list[Operation]) -> bool:
-    """Whether the buffer may still be in use when `op` runs again."""
+def _check_not_carried(op: Operation, users: list[Operation]) -> None:
     for user in users:
-        parent = user.parent_op()
-        if isinstance(user, csl.StoreVarOp | csl.ReturnOp):
-            return True
-        is_loop = isinstance(parent, scf.ForOp | scf.WhileOp)
-        if parent and is_loop and user.has_trait(IsTerminator) and parent.is_ancestor(op):
-            return True
-    return False
+        loop = user.parent_op()
+        is_loop = isinstance(loop, scf.ForOp | scf.WhileOp)
+        if loop and is_loop and user.has_trait(IsTerminator) and loop.is_ancestor(op):
+            raise error_at(
+                op,
+                "a loop carries this buffer into its next trip, and a PE has no heap to give each "
+                "trip its own; allocate two before the loop, and swap them",
+            )
 
 
 def _initialize_in_place(op: Operation) -> None:
