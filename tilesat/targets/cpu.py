@@ -1,7 +1,9 @@
 """All that the cost model knows about a CPU."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
+
+from tilesat.targets.costs import Costs
 
 FORMAT = 1
 KIB, MIB = 2**10, 2**20
@@ -36,10 +38,17 @@ class CpuTarget:
     streams: int = 20  # rows that the prefetchers follow at once
     memory_bandwidth: float = 7.5  # bytes a cycle, for one core
     memory_latency: float = 450.0
+    costs: Costs = field(default_factory=Costs)
 
     def to_json(self) -> dict[str, Any]:
-        """The contents of a target file that describes this target."""
-        return {"format": FORMAT, **asdict(self), "caches": [asdict(c) for c in self.caches]}
+        """The contents of a target file that describes this target.
+
+        It has only the costs that differ from the built-in ones, which a release may fit anew.
+        """
+        data = {"format": FORMAT, **asdict(self), "caches": [asdict(c) for c in self.caches]}
+        usual = asdict(Costs())
+        costs = {name: value for name, value in data.pop("costs").items() if value != usual[name]}
+        return {**data, "costs": costs} if costs else data
 
 
 def _caches(vector_bytes: int, l1: int, l2: int, l3: int) -> tuple[Cache, ...]:

@@ -2,11 +2,12 @@
 
 import json
 import math
-from dataclasses import fields, replace
+from dataclasses import Field, fields, replace
 from pathlib import Path
 from typing import Any
 
 from tilesat.errors import InputError, unknown
+from tilesat.targets.costs import Costs
 from tilesat.targets.cpu import BUILT_IN, FORMAT, Cache, CpuTarget
 from tilesat.targets.host import host_target
 from tilesat.text import read_text
@@ -42,7 +43,14 @@ def _target(data: Any, name: str) -> CpuTarget:
         raise unknown("base", base_name, ["cpu", *BUILT_IN])
     base = host_target() if base_name == "cpu" else BUILT_IN[base_name]
     caches = _caches(data.pop("caches"), base) if "caches" in data else base.caches
-    return replace(base, **{"name": name, **_checked(data, CpuTarget), "caches": caches})
+    costs = _costs(data.pop("costs", {}))
+    return replace(base, **{"name": name, **_checked(data, CpuTarget)}, caches=caches, costs=costs)
+
+
+def _costs(data: Any) -> Costs:
+    if not isinstance(data, dict):
+        raise InputError('"costs" is an object, such as {"fork": 20000}')
+    return Costs(**_checked(data, Costs))
 
 
 def _caches(data: Any, base: CpuTarget) -> tuple[Cache, ...]:
@@ -61,22 +69,23 @@ def _caches(data: Any, base: CpuTarget) -> tuple[Cache, ...]:
     return caches
 
 
-def _checked(data: dict[str, Any], record: type[CpuTarget | Cache]) -> dict[str, Any]:
-    kinds = {field.name: field.type for field in fields(record)}
+def _checked(data: dict[str, Any], record: type[CpuTarget | Cache | Costs]) -> dict[str, Any]:
+    known = {field.name: field for field in fields(record)}
     for key, value in data.items():
-        if key not in kinds:
-            raise unknown("field", key, kinds)
-        if wanted := _mismatch(key, value, kinds[key]):
+        if key not in known:
+            raise unknown("field", key, known)
+        if wanted := _mismatch(known[key], value):
             raise InputError(f'"{key}" must be {wanted}, not {json.dumps(value)}')
-    return {key: float(value) if kinds[key] is float else value for key, value in data.items()}
+    return {key: float(value) if known[key].type is float else value for key, value in data.items()}
 
 
-def _mismatch(key: str, value: Any, kind: Any) -> str:
+def _mismatch(field: Field[Any], value: Any) -> str:
     """What the field needs, if `value` is not that."""
+    key, kind = field.name, field.type
     if kind is str or kind is bool:
         return "" if type(value) is kind else "a string" if kind is str else "true or false"
-    largest = _LARGEST.get(key, _LARGEST_NUMBER)
-    if type(value) not in (int, kind) or not 0 < value <= largest:
-        bound = f" up to {largest}" if key in _LARGEST else ""
+    largest = _LARGEST.get(key) or field.metadata.get("most")
+    if type(value) not in (int, kind) or not 0 < value <= (largest or _LARGEST_NUMBER):
+        bound = f" up to {largest}" if largest else ""
         return f"a positive {'whole ' if kind is int else ''}number{bound}"
     return "a power of two" if key in _POWERS_OF_TWO and math.log2(value) % 1 else ""

@@ -15,26 +15,27 @@ from tilesat.egraph.nests.kernel import Axis, Body, Kernel, Operand, Step
 from tilesat.egraph.nests.merging import merge_short_loops
 from tilesat.ir import shapes
 from tilesat.options import Options
+from tilesat.targets import CpuTarget
 
 _MOST_LOOPS = 10  # each one doubles the e-graph
-_GUESSED_WORK, _GUESSED_EXTENT, _GUESSED_WINDOW = 2**30, 1024, 3
+_GUESSED_WINDOW = 3
 
 
 def read_kernel(
-    op: Structured, options: Options, has_fma: bool, constants: frozenset[int]
+    op: Structured, options: Options, target: CpuTarget, constants: frozenset[int]
 ) -> Kernel:
     values = (*op.inputs, *op.outputs)
     operands = [_operand(op, number, number in constants) for number in range(len(values))]
     for number, operand in enumerate(operands):
         if any(_echoes(values, operands, number, other) for other in range(len(values))):
             operands[number] = replace(operand, is_echo=True)
-    extents, dynamic = _extents(op, operands)
+    extents, dynamic = _extents(op, operands, target.costs.unknown_extent)
     if (foreign := foreign_op(op.body)) is not None:
         steps = tuple(Step(each.name, (), 8) for each in list(op.body.walk())[:-1])
         body = Body(steps, (), ("",) * len(op.outputs))
         refusal = f"its body has {foreign.name}, which is not scalar arithmetic"
         return Kernel(extents, dynamic, tuple(operands), body, refusal=refusal)
-    body = BodyReader(op, options.fast_math, has_fma).body
+    body = BodyReader(op, options.fast_math, target.fma).body
     kernel = Kernel(extents, dynamic, tuple(operands), body, options.threads, options.noalias)
     if refusal := _unsupported(op, kernel) or _dependence(op, kernel):
         return replace(kernel, refusal=refusal)
@@ -54,7 +55,10 @@ def bounding_axes(op: Structured, dim: int) -> list[tuple[SSAValue, int]]:
     ]
 
 
-def _extents(op: Structured, operands: list[Operand]) -> tuple[tuple[int, ...], frozenset[int]]:
+def _extents(
+    op: Structured, operands: list[Operand], guess: int
+) -> tuple[tuple[int, ...], frozenset[int]]:
+    """The extents, and which are guesses. Those shrink until the op is no larger than a cube."""
     dims = range(len(op.is_reduction))
     static = {
         dim: size
@@ -65,8 +69,7 @@ def _extents(op: Structured, operands: list[Operand]) -> tuple[tuple[int, ...], 
     dynamic = frozenset(dims).difference(static)
     sliding = {d for o in operands for a in o.axes if len(a.terms) > 1 for d, _ in a.terms}
     guesses = {dim: _GUESSED_WINDOW for dim in dynamic & sliding if op.is_reduction[dim]}
-    room = _GUESSED_WORK / max(1, prod([*static.values(), *guesses.values()]))
-    guess = _GUESSED_EXTENT
+    room = guess**3 / max(1, prod([*static.values(), *guesses.values()]))
     while guess > 64 and guess ** (len(dynamic) - len(guesses)) > room:
         guess //= 2
     return tuple(static.get(dim, guesses.get(dim, guess)) for dim in dims), dynamic

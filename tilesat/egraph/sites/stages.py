@@ -20,8 +20,9 @@ from tilesat.analysis.structured import Structured, structured
 from tilesat.egraph.nests.body import element_bytes
 from tilesat.egraph.sites.linear import Linear, shape_of
 from tilesat.ir import shapes
+from tilesat.targets import Costs
 
-ASSUMED_EXTENT = 1024
+ASSUMED_EXTENT = Costs().unknown_extent
 """What a length counts as, in an estimate, when only the running program knows it."""
 
 

@@ -13,12 +13,6 @@ Flags = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
-_MISALIGNMENT = 0.28  # extra lines that a row touches, as arrays come
-_RAMP = 10.0  # lines at the start of a row that arrive before a prefetcher has caught on
-_NEAR_CROWDING = 0.3  # conflicts in the nearest cache count for this much: all its ways are usable
-_HUGE_ARRAY = 4 * 2**20  # bytes from which NumPy asks for huge pages
-_HUGE_CROWDING = 0.38  # and how much conflicts in L2 count there
-
 
 @dataclass(frozen=True)
 class Footprint:
@@ -37,7 +31,7 @@ def footprint(
     kernel: Kernel, target: CpuTarget, operand: Operand, boxes: Integers, packed: bool
 ) -> Footprint:
     """`boxes` has the extents of one box a row."""
-    trips = np.array(kernel.extents) / boxes
+    costs, trips = target.costs, np.array(kernel.extents) / boxes
     inside = np.array([dim in operand.dims for dim in range(len(kernel.extents))])
     repeats = np.ceil(trips[:, ~inside]).prod(axis=1)
     visits = repeats * trips[:, inside].prod(axis=1)
@@ -54,9 +48,9 @@ def footprint(
         length = np.where(joins, length + (count - 1) * stride, length)
         rows = np.where(joins, rows, rows * count)
         spacing = np.where(joins | (count == 1), spacing, np.gcd(spacing, stride))
-    length = np.maximum(line, length + _MISALIGNMENT * np.minimum(length, line))
+    length = np.maximum(line, length + costs.misalignment * np.minimum(length, line))
     size = rows * length
-    heads = rows / (line / length + 1 / _RAMP)
+    heads = rows / (line / length + 1 / costs.head_lines)
     pages = rows * np.minimum(1.0, spacing / page) + size / page
 
     # Rows that lie a large power of two apart compete for a few sets.
@@ -65,9 +59,9 @@ def footprint(
         way = max(line, cache.size // cache.ways)
         # Beyond the first cache, pages land anywhere, unless the array is on huge ones.
         apart = np.where(spacing == 0, 1, np.gcd(spacing, gcd(way, page) if level else way))
-        apart = apart * (1.0 if level else _NEAR_CROWDING)
-        if level == 1 and size[0] >= _HUGE_ARRAY:
-            apart = np.maximum(apart, _HUGE_CROWDING * np.gcd(spacing, way) * (spacing > 0))
+        apart = apart * (1.0 if level else costs.l1_conflicts)
+        if level == 1 and size[0] >= costs.huge_array:
+            apart = np.maximum(apart, costs.l2_conflicts * np.gcd(spacing, way) * (spacing > 0))
         crowding.append(size * np.maximum(1.0, apart / length))
     return Footprint(size, rows, heads, pages, np.array(crowding), repeats, visits)
 

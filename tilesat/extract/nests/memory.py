@@ -13,24 +13,6 @@ from tilesat.egraph.nests.kernel import Kernel
 from tilesat.extract.nests.footprint import Floats, Footprint, Integers, footprint
 from tilesat.targets import CpuTarget
 
-# These describe caches in general, not one machine's; docs/targets.md says how they were fitted.
-_USABLE = 0.6  # the share of a cache at which half of the data is gone before its reuse
-_SHARPNESS = 4.0  # of the step from hits to misses around that share
-_OVERLAP = 3.3  # this norm of streaming time and arithmetic time stands for their maximum
-_UNHIDDEN_NEAR = 0.03  # the share of streaming from L2 that even ample arithmetic does not hide
-_UNHIDDEN_FAR = 0.12  # and from further out
-_WRITE_BACK = 0.6  # extra traffic of an output
-_HEAD_SHARE = 0.018  # of a miss's latency that shows, for a line that was not prefetched
-_STORED_HEADS = 0.5  # how much such a line counts in an output that is only stored to,
-_UPDATED_HEADS = 7.5  # and in one that is read too, whose tile waits for it
-_SHARED_HEADS = 3.5  # and if it was fetched before, for a neighbouring tile
-_OTHER_ROWS = 0.35  # how much the other operands' rows distract a prefetcher
-_REVISITED_FAR = 0.45  # of the data that is visited again, the share that misses each further cache
-_PAGE_WALK = 10.0  # cycles that show
-_PREFETCHED = 0.8  # the share of the time for a line that a prefetch saves
-_COPIED_SOURCE = 0.35  # the share of its source's misses that a copy adds to those of the loops
-_COPIED_BUFFER = 1.3  # traffic of a packed buffer: it is written, and read a first time
-
 
 class MemoryModel:
     """`boxes` has the extents of one box a row. The first box is the whole op."""
@@ -45,7 +27,7 @@ class MemoryModel:
     ) -> None:
         """`arithmetic` is the fewest cycles that the op computes for, which streaming overlaps."""
         self._kernel, self._packed, self._arithmetic = kernel, packed, arithmetic
-        self._line = target.line_bytes
+        self._costs, self._line = target.costs, target.line_bytes
         self._footprints = {
             number: footprint(kernel, target, operand, boxes, number in packed)
             for number, operand in enumerate(kernel.operands)
@@ -59,19 +41,21 @@ class MemoryModel:
         self._traffic = total(lambda number, f: f.bytes * f.visits * self._byte_weight(number))
 
         # The chances that what one box touched is gone when the next box comes back to it.
-        self._room = _USABLE * np.array([[cache.size] for cache in target.caches])
-        cold = _step(self.bytes[:1] / self._room)
+        self._room = self._costs.usable_cache * np.array([[cache.size] for cache in target.caches])
+        cold = self._step(self.bytes[:1] / self._room)
         # The program's other constants have evicted a constant since the last call.
         evicted = np.maximum(cold, np.arange(len(cold))[:, None] < kernel.overflowed_caches)
         self._cold = {
             n: evicted if kernel.operands[n].is_constant else cold for n in self._footprints
         }
-        self._unmapped = _step(total(lambda _, f: f.pages) / (_USABLE * target.mapped_pages))
+        self._unmapped = self._step(
+            total(lambda _, f: f.pages) / (self._costs.usable_cache * target.mapped_pages)
+        )
         self._misses, self._unfollowed = {}, {}
         for number, f in self._footprints.items():
-            self._misses[number] = _step((self.bytes - f.bytes + f.crowding) / self._room)
-            followed = f.rows + _OTHER_ROWS * (rows - f.rows)
-            self._unfollowed[number] = _step(followed / target.streams)
+            self._misses[number] = self._step((self.bytes - f.bytes + f.crowding) / self._room)
+            followed = f.rows + self._costs.other_rows * (rows - f.rows)
+            self._unfollowed[number] = self._step(followed / target.streams)
 
         # What a miss in each cache adds to the price of a byte, and to that of a row's first lines.
         beyond = target.caches[1:]
@@ -79,7 +63,7 @@ class MemoryModel:
         latencies = [*(cache.latency for cache in beyond), target.memory_latency]
         self._transfer = 1 / np.array(bandwidths)[:, None]
         self._per_byte = np.diff(self._transfer, axis=0, prepend=0).clip(0)
-        self._per_head = _HEAD_SHARE * np.diff(latencies, prepend=0).clip(0)[:, None]
+        self._per_head = self._costs.head_latency * np.diff(latencies, prepend=0).clip(0)[:, None]
 
     def first_touch(self) -> Floats:
         """Cycles, by cache missed, to bring the data from the nearest cache that holds it all."""
@@ -96,7 +80,7 @@ class MemoryModel:
         """Cycles [cache missed, loop] of the loops from each `outer` box to its `inner` one."""
         cycles = np.zeros((len(self._per_byte), len(outer)))
         per_byte = self._per_byte * self._exposed(self._traffic[outer], self._traffic[inner])
-        revisited = _REVISITED_FAR ** np.arange(len(per_byte))[:, None]
+        revisited = self._costs.revisited_far ** np.arange(len(per_byte))[:, None]
         for number, f in self._footprints.items():
             all_bytes = f.bytes * f.visits * self._byte_weight(number)
             all_heads = f.heads * f.visits * self._head_weight(number)
@@ -105,7 +89,12 @@ class MemoryModel:
             restarts = all_heads[outer] * (f.repeats[inner] / f.repeats[outer] - 1)
             misses = self._misses[number][:, inner]
             # Lines that neighbouring tiles share come back one by one, not as a stream.
-            shared = again * (f.repeats[inner] == f.repeats[outer]) * _SHARED_HEADS / self._line
+            shared = (
+                again
+                * (f.repeats[inner] == f.repeats[outer])
+                * self._costs.shared_head
+                / self._line
+            )
             cycles += misses * (again * per_byte + (restarts + shared) * self._per_head)
 
             # A row that the loop cuts goes on in the next tile, if a prefetcher kept track of it.
@@ -115,7 +104,7 @@ class MemoryModel:
             cycles += cut * self._unfollowed[number][inner] * absent * self._per_head
 
             walks = (all_pages[inner] - all_pages[outer]).clip(0) * self._unmapped[inner]
-            cycles[-1] += walks * _PAGE_WALK
+            cycles[-1] += walks * self._costs.page_walk
         return cycles
 
     def packing(self, number: int, boxes: Integers) -> Floats:
@@ -123,9 +112,10 @@ class MemoryModel:
         f = self._footprints[number]
         streaming = (f.bytes * f.visits)[boxes] * self._per_byte
         heads = (f.heads * f.visits)[boxes] * self._per_head
-        source = _COPIED_SOURCE * self._cold[number] * (streaming + heads)
+        source = self._costs.pack_source * self._cold[number] * (streaming + heads)
         return np.asarray(
-            source + _COPIED_BUFFER * _step(2 * f.bytes[boxes] / self._room) * streaming
+            source
+            + self._costs.pack_buffer * self._step(2 * f.bytes[boxes] / self._room) * streaming
         )
 
     def prefetched(self) -> Floats:
@@ -134,19 +124,19 @@ class MemoryModel:
         saved = np.zeros(self._per_byte.shape)
         for number in sorted(early & self._footprints.keys()):
             # No copy was charged for a constant, so there is only the unhidden share to save.
-            share = _UNHIDDEN_FAR if number in self._kernel.prepackable else 1.0
+            share = self._costs.exposed_far if number in self._kernel.prepackable else 1.0
             saved += share * self._footprints[number].bytes[0] * self._cold[number]
-        cycles: Floats = _PREFETCHED * saved * self._per_byte
+        cycles: Floats = self._costs.prefetch_saving * saved * self._per_byte
         return cycles[:, 0]
 
     def _byte_weight(self, number: int) -> float:
-        return 1 + _WRITE_BACK * self._kernel.operands[number].is_output
+        return 1 + self._costs.write_back * self._kernel.operands[number].is_output
 
     def _head_weight(self, number: int) -> float:
         operand = self._kernel.operands[number]
         if not operand.is_output:
             return 1.0
-        return _UPDATED_HEADS if operand.is_read else _STORED_HEADS
+        return self._costs.updated_head if operand.is_read else self._costs.stored_head
 
     def _exposed(self, before: Floats, after: Floats) -> Floats:
         """[cache, loop]: the share of the time for the traffic between these totals that shows.
@@ -157,14 +147,17 @@ class MemoryModel:
         start = before * self._transfer
         end = np.maximum(after, 1.001 * before + 1) * self._transfer
         low, high = (
-            (t**_OVERLAP + self._arithmetic**_OVERLAP) ** (1 / _OVERLAP) for t in (start, end)
+            (t**self._costs.overlap_norm + self._arithmetic**self._costs.overlap_norm)
+            ** (1 / self._costs.overlap_norm)
+            for t in (start, end)
         )
-        floor = np.array([[_UNHIDDEN_NEAR], *[[_UNHIDDEN_FAR]] * (len(start) - 1)])
+        floor = np.array(
+            [[self._costs.exposed_near], *[[self._costs.exposed_far]] * (len(start) - 1)]
+        )
         share: Floats = floor + (1 - floor) * (high - low) / (end - start)
         return share
 
-
-def _step(ratio: Floats) -> Floats:
-    """From 0 for a small `ratio`, through a half at 1, to 1."""
-    power: Floats = np.minimum(ratio, 1e6) ** _SHARPNESS
-    return power / (1 + power)
+    def _step(self, ratio: Floats) -> Floats:
+        """From 0 for a small `ratio`, through a half at 1, to 1."""
+        power: Floats = np.minimum(ratio, 1e6) ** self._costs.miss_sharpness
+        return power / (1 + power)

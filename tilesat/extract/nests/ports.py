@@ -14,10 +14,6 @@ from tilesat.targets import CpuTarget
 Sizes = Sequence[int]
 """Of a whole tile or a leftover, along each dim."""
 
-_LOOP_OVERHEAD = 2  # instructions an iteration
-_CROSSING_LINES = 0.8  # extra load or store slots for a vector of a whole line, as arrays come
-_SOFTNESS = 4.0  # two resources that are both nearly full slow each other: this norm stands for max
-
 
 @dataclass
 class Usage:
@@ -41,10 +37,12 @@ class Usage:
             self.shuffles / target.shuffle_ports,
             self.loads / target.load_ports,
             self.stores / target.store_ports,
-            (self.total + _LOOP_OVERHEAD) / target.issue_width,
+            (self.total + target.costs.loop_instructions) / target.issue_width,
             chain,
         )
-        return float(sum([bound**_SOFTNESS for bound in bounds]) ** (1 / _SOFTNESS))
+        return float(
+            sum([bound**target.costs.port_norm for bound in bounds]) ** (1 / target.costs.port_norm)
+        )
 
 
 class Style(NamedTuple):
@@ -163,7 +161,9 @@ class Ports:
         width = 1 if style.vector is None else sizes[style.vector]
         step = 0 if width == 1 else operand.step(self._vector)
         vectors, partial = -(-width // lanes), width % lanes
-        crossing = 1 + _CROSSING_LINES * lanes * operand.bytes / self._target.line_bytes
+        crossing = (
+            1 + self._target.costs.line_crossing * lanes * operand.bytes / self._target.line_bytes
+        )
         if step == 0:
             slots, shuffles = 1.0, 0.0
         elif step == 1 or number in style.packed:
@@ -192,7 +192,7 @@ class Ports:
             return 0.5
         if operand.bytes < 4 or self._target.vector_bytes < 32:  # LLVM goes lane by lane
             return float(self._lanes)
-        return 12.0 if is_store else 1.0
+        return self._target.costs.masked_store if is_store else 1.0
 
     def _distinct(self, number: int, sizes: Sizes) -> int:
         """How many accesses differ: the points of a sliding window share theirs."""

@@ -17,17 +17,6 @@ from tilesat.extract.nests.tiles import copy_cycles, lanes_of
 from tilesat.options import Options
 from tilesat.targets import CpuTarget
 
-_LOOP_ENTRY, _ITERATION = 6.0, 1.0  # cycles
-_ALLOCATION = 100.0
-_PLAINER = 0.002  # of the arithmetic, for each loop or pack: of nests that tie, the plainest wins
-_PREFETCHING = 0.001  # the share that it adds to a tile's rounds
-_PREFETCHING_OUTPUT = 0.05  # and to its visits
-_FORK_AND_JOIN = 40_000.0
-_SHARED_MEMORY = 0.5  # the share of memory time that more threads do not shorten
-_STORE_TO_LOAD = 5.0  # cycles through memory, for a reduction that is left alone
-_ALIAS_CHECKS = 12.0  # cycles before each loop that LLVM vectorizes
-_LEFT_TO_LLVM = 1.1  # its vectorizer may choose narrow vectors, or give up
-
 
 @dataclass(frozen=True)
 class Prices:
@@ -86,6 +75,7 @@ def _details(
 class _Pricer:
     def __init__(self, kernel: Kernel, target: CpuTarget, menu: Menu, network: Network) -> None:
         self._kernel, self._target, self._menu, self._network = kernel, target, menu, network
+        self._costs = target.costs
         self._registers = RegisterModel(kernel, target)
         self._arithmetic = 1.0
         if menu.tiles:
@@ -120,7 +110,8 @@ class _Pricer:
         work[leaves] = self._leaves(leaves, packed)
         loops = network.kind == Kind.FOR
         work[loops] = (
-            _LOOP_ENTRY * self._visits[outer[loops]] + _ITERATION * self._visits[inner[loops]]
+            self._costs.loop_entry * self._visits[outer[loops]]
+            + self._costs.iteration * self._visits[inner[loops]]
         )
         misses[:, loops | leaves] = memory.loops(outer[loops | leaves], inner[loops | leaves])
 
@@ -136,14 +127,16 @@ class _Pricer:
                 work[packs] = self._copying(number, outer[packs])
                 misses[:, packs] = self._unpacked.packing(number, outer[packs])
 
-        work[loops | (network.kind == Kind.PACK)] += _PLAINER * self._arithmetic
+        work[loops | (network.kind == Kind.PACK)] += self._costs.extra_loop * self._arithmetic
 
         first_touch = memory.first_touch()[:, None]
         misses[:, (network.source == 0) & (network.kind == Kind.WITHIN)] = first_touch
         for edge in np.flatnonzero(network.kind == Kind.FORALL):
             share = network.size[edge] / self._kernel.extents[network.subject[edge]]
-            work[edge] = _FORK_AND_JOIN
-            misses[:, [edge]] = first_touch * (_SHARED_MEMORY + (1 - _SHARED_MEMORY) * share)
+            work[edge] = self._costs.fork
+            misses[:, [edge]] = first_touch * (
+                self._costs.shared_memory + (1 - self._costs.shared_memory) * share
+            )
             misses[:, [edge]] += share * memory.loops(outer[[edge]], inner[[edge]])
         work[0], misses[:, 0] = self._untouched
         if packed:  # the op's own loops cannot read a packed constant
@@ -164,7 +157,9 @@ class _Pricer:
         steps, visit, harder = np.reshape([costs[kind] for kind in kinds], (-1, 3)).T
         boxes = network.extents[network.source[edges]][:, held]
         visits = visit * np.ceil(np.array(kernel.extents)[held] / boxes).prod(axis=1)
-        asking = (flags & PREFETCHES != 0) * (_PREFETCHING * steps + _PREFETCHING_OUTPUT * visits)
+        asking = (flags & PREFETCHES != 0) * (
+            self._costs.prefetch_step * steps + self._costs.prefetch_output * visits
+        )
         return np.asarray(steps + visits + harder + asking)
 
     def _harder(self, tile: int, packed: frozenset[int]) -> float:
@@ -179,7 +174,11 @@ class _Pricer:
         dims = kernel.operands[number].dims
         ignored = [dim for dim in kernel.dims if dim not in dims]
         repeats = np.ceil(self._boxes[0, ignored] / extents[:, ignored]).prod(axis=1)
-        cycles = _ALLOCATION + repeats * self._copy(number) + 4 * _LOOP_ENTRY * self._visits[boxes]
+        cycles = (
+            self._costs.allocation
+            + repeats * self._copy(number)
+            + 4 * self._costs.loop_entry * self._visits[boxes]
+        )
         for dim in dims & kernel.dynamic:  # a buffer needs a size that is known now
             cut = [size for level in self._menu.sizes[1:3] for size in level.get(dim, ())]
             cycles[~np.isin(extents[:, dim], cut)] = np.inf
@@ -190,20 +189,20 @@ def untouched(kernel: Kernel, target: CpuTarget, arithmetic: float) -> tuple[flo
     """The work and the misses of the op's own loops, the last of which LLVM may vectorize."""
     extents = [max(1, extent) for extent in kernel.extents]
     sizes, last = [1] * len(extents), max(kernel.dims, default=0)
-    lanes = lanes_of(kernel, target)
+    costs, lanes = target.costs, lanes_of(kernel, target)
     simple = last in kernel.dims and kernel.is_parallel(last) and bool(kernel.body.yields)
-    tile, per_row = Tile(tuple(sizes), None, 1), _LOOP_ENTRY
+    tile, per_row = Tile(tuple(sizes), None, 1), costs.loop_entry
     if (
         simple
         and extents[last] >= 4 * lanes
         and all(o.step(last) in (0, 1) for o in kernel.operands)
     ):
         sizes[last] = 2 * lanes
-        tile, per_row = Tile(tuple(sizes), last, lanes), _LOOP_ENTRY + _ALIAS_CHECKS
+        tile, per_row = Tile(tuple(sizes), last, lanes), costs.loop_entry + costs.alias_checks
     ports = Ports(kernel, target, Style.of(kernel, tile), in_memory=True)
-    chain = 0.0 if simple else _STORE_TO_LOAD + target.fma_latency
+    chain = 0.0 if simple else costs.store_to_load + target.fma_latency
     step = ports.round(sizes).cycles(target, chain)
-    work = prod(kernel.extents) / prod(sizes) * step * _LEFT_TO_LLVM
+    work = prod(kernel.extents) / prod(sizes) * step * costs.left_to_llvm
     work += per_row * prod(extents[:last])
 
     boxes = np.array([[*sizes[:depth], *extents[depth:]] for depth in range(len(extents) + 1)])

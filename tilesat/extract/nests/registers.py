@@ -10,10 +10,6 @@ from tilesat.egraph.nests.kernel import Kernel
 from tilesat.extract.nests.ports import Ports, Style
 from tilesat.targets import CpuTarget
 
-_LOOP_EXIT = 4.0  # cycles, with the chance of a wrong prediction
-_REORDER_WINDOW = 160  # instructions over which independent tiles overlap
-_CODE_SIZE = 1.0  # cycles for each instruction written, so that unrolling must earn its place
-
 
 class TileCost(NamedTuple):
     """Cycles for the whole op."""
@@ -39,6 +35,7 @@ class RegisterModel:
 
     def cost(self, tile: Tile, style: Style) -> TileCost:
         kernel, ports, steps, visit = self._kernel, self._ports(style), 0.0, 0.0
+        costs = self._target.costs
         rounds = prod([-(-kernel.extents[dim] // tile.sizes[dim]) for dim in kernel.held])
         loops = [n for dim in kernel.held if (n := kernel.extents[dim] // tile.sizes[dim]) > 1]
         exits = rounds / loops[-1] if loops else 0
@@ -51,12 +48,12 @@ class RegisterModel:
                 for dim, size in held:
                     sizes[dim] = size
                 usage = self._round(style, tuple(sizes))
-                overlap = min(1.0, usage.total * rounds / _REORDER_WINDOW)
+                overlap = min(1.0, usage.total * rounds / costs.reorder_window)
                 steps += tiles * count * usage.cycles(self._target, overlap * ports.chain(sizes))
-                steps += _CODE_SIZE * usage.total
+                steps += costs.code_size * usage.total
             if kernel.accumulated:
                 flat = tuple([1 if dim in ports.serial else n for dim, n in enumerate(sizes)])
-                visit += tiles * (self._visit(style, flat) + exits * _LOOP_EXIT)
+                visit += tiles * (self._visit(style, flat) + exits * costs.loop_exit)
         return TileCost(steps, visit)
 
     def _pieces(

@@ -58,7 +58,7 @@ def describe(
     `constant_bytes` is the size of all the constants that one call of the program reads.
     """
     target = cpu_target(options)
-    kernel = read_kernel(op, options, target.fma, constants)
+    kernel = read_kernel(op, options, target, constants)
     overflowed = sum(cache.size < constant_bytes for cache in target.caches) if constants else 0
     return replace(kernel, overflowed_caches=overflowed)
 

@@ -65,9 +65,11 @@ def copy_cycles(kernel: Kernel, target: CpuTarget, vector: int | None, number: i
     operand, lanes = kernel.operands[number], lanes_of(kernel, target)
     along = vector if vector in operand.dims else operand.row_dim
     if along is not None and along == operand.row_dim:
-        per_vector = 1.5 / target.store_ports
+        per_vector = target.costs.copy_slots / target.store_ports
     elif operand.row_dim is not None:
-        per_vector = 1.5 / target.store_ports + lanes.bit_length() / target.shuffle_ports
+        per_vector = (
+            target.costs.copy_slots / target.store_ports + lanes.bit_length() / target.shuffle_ports
+        )
     else:
         per_vector = lanes
     return prod(kernel.extents[dim] for dim in operand.dims) / lanes * per_vector

@@ -14,6 +14,7 @@ from tilesat.extract import estimate
 from tilesat.extract.program.classes import Classes, Member
 from tilesat.extract.program.problem import Node
 from tilesat.options import Options
+from tilesat.targets import costs_of
 
 
 class Detail(NamedTuple):
@@ -39,6 +40,7 @@ class Candidates:
         self._classes, self._unit, self._tables, self._options = classes, unit, tables, options
         self._outline, self._of = unit.outline, classes.of_input
         self._inputs = classes.inputs(unit.nodes)
+        self._costs = costs_of(options)
         self._prices: dict[tuple[str, float], float] = {}
         self.fate: dict[int, Member] = {}  # of the statements that are inlined or skipped
         self.frequency = {self._outline.root.id: 1.0}  # of the scopes that can run
@@ -80,7 +82,7 @@ class Candidates:
         members = self._classes.members[self._header(statement)]
         fate = next((member for member in members if member[0] in ("Inlined", "Skipped")), None)
         if fate is None:
-            inside = estimate.inside(statement.op, outside)
+            inside = estimate.inside(statement.op, outside, self._costs)
             self.frequency.update((arm.id, inside) for arm in statement.arms)
             return
         self.fate[statement.id] = fate
@@ -100,7 +102,9 @@ class Candidates:
         return self._prices[name, elements]
 
     def _arithmetic(self, row: Row) -> float:
-        return self._price(row[0].partition(" ")[0], estimate.elements(self._tables.types[row[1]]))
+        return self._price(
+            row[0].partition(" ")[0], estimate.elements(self._tables.types[row[1]], self._costs)
+        )
 
     def _floating(self, at: int, usual: float, operands: Sequence[int], floor: int = 0) -> float:
         """How often a node would run, after any hoisting that the rules allow."""
@@ -128,14 +132,19 @@ class Candidates:
                 price, operands, guard = self._price("arith.select"), row, ANYWHERE
             case "Op":
                 op, operands = self._tables.ops[row[0]], tuple(self._classes.items(row[2]))
-                price, guard = self._price(op.name, estimate.elements_touched(op)), row[1]
+                price, guard = (
+                    self._price(op.name, estimate.elements_touched(op, self._costs)),
+                    row[1],
+                )
             case "Get" | "Put":
                 place, indices = self._address(row[2])
                 if row[0] not in foreseen:
                     return None
                 operands = (*row[3:], row[1], *indices)
                 times = self._floating(at, usual, operands, foreseen[row[0]])
-                price = self._price(place.op_name(kind == "Put"), estimate.elements(place.type))
+                price = self._price(
+                    place.op_name(kind == "Put"), estimate.elements(place.type, self._costs)
+                )
                 return _Shape(price * times, operands, places=((place, None),))
             case _:
                 return self._structural(at, kind, row, usual) or self._memory(at, kind, row)
@@ -153,7 +162,7 @@ class Candidates:
             case "Given" | "Result":
                 return _Shape(0, row[:1])
             case "Dynamic":
-                return _Shape(estimate.DYNAMIC * usual, row)
+                return _Shape(self._costs.dynamic_bound * usual, row)
             case "Static":
                 return _Shape(0)
             case "Arg":
@@ -176,10 +185,10 @@ class Candidates:
         if kind == "Inlined":
             return _Shape(0, (), around)
         op, of = statement.op, self._of
-        cost = self._price(op.name, 1 if op.regions else estimate.elements_touched(op))
+        cost = self._price(op.name, 1 if op.regions else estimate.elements_touched(op, self._costs))
         cost *= self.frequency[statement.scope.id]
         if statement.arms:
-            cost += estimate.ITERATION * self.frequency[statement.arms[0].id]
+            cost += self._costs.iteration * self.frequency[statement.arms[0].id]
         carried = [of[id] for id in statement.tests]
         if kind == "Whole":
             carried += [of[id] for id in statement.members]
@@ -191,7 +200,7 @@ class Candidates:
         inside = self.frequency.get(statement.arms[0].id)
         if inside is None:
             return None
-        carry = estimate.CARRY * inside
+        carry = self._costs.carried_value * inside
         match kind:
             case "Iv":
                 return _Shape(0, (), header)
@@ -208,14 +217,14 @@ class Candidates:
                     origin = self._unit.nodes.origin.get(self._inputs.get(member, -1))
                     operands[:0], places[:0] = [part, *indices], [(place, origin)]
                     carry += inside * self._price(
-                        "tensor.insert_slice", estimate.elements(place.type)
+                        "tensor.insert_slice", estimate.elements(place.type, self._costs)
                     )
                 return _Shape(carry, [row[2], *operands], header, (), tuple(places))
             case "Eta" if row in self._classes.thetas:  # that pays for the two
-                carry = estimate.CARRY * self.frequency[statement.scope.id]
+                carry = self._costs.carried_value * self.frequency[statement.scope.id]
             case "Last":
                 if statement.form == "while" or row in self._classes.nexts:
-                    carry = estimate.CARRY * self.frequency[statement.scope.id]
+                    carry = self._costs.carried_value * self.frequency[statement.scope.id]
                 # Asking for `next` too lets the extractor see when the whole cycle dies.
                 thetas = [m for k, m in self._classes.members[row[1]] if k == "Theta"]
                 if len(thetas) == 1 and thetas[0][0] == row[0]:

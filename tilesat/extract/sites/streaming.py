@@ -12,9 +12,6 @@ from tilesat.egraph.sites.stages import Array, assumed
 from tilesat.egraph.sites.survey import Survey
 from tilesat.targets.cpu import CpuTarget
 
-_CYCLES_TO_START_A_BODY = 20.0
-_CYCLES_TO_FORK = 10_000.0
-
 
 def loop_cycles(
     survey: Survey, cut: Cut, bodies: Sequence[Body], target: CpuTarget, speedup: float
@@ -38,8 +35,10 @@ def loop_cycles(
     far = _bandwidth(target, sum(sizes[array] for array in whole))
     near = _bandwidth(target, sum(size / trips if sliced[a] else size for a, size in sizes.items()))
     streamed = sum(sizes[array] for array in whole if sliced[array])
-    cycles = streamed * max(0.0, 1 / far - 1 / near) + trips * len(bodies) * _CYCLES_TO_START_A_BODY
-    return cycles / speedup + (_CYCLES_TO_FORK if speedup > 1 else 0.0)
+    cycles = (
+        streamed * max(0.0, 1 / far - 1 / near) + trips * len(bodies) * target.costs.kernel_start
+    )
+    return cycles / speedup + (target.costs.fork if speedup > 1 else 0.0)
 
 
 def _bandwidth(target: CpuTarget, footprint: float) -> float:

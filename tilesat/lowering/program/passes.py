@@ -25,6 +25,7 @@ from tilesat.lowering.program.copies import protect_tensors
 from tilesat.lowering.program.placement import Placement
 from tilesat.lowering.program.unit import Draft, draft
 from tilesat.options import Options
+from tilesat.targets import costs_of
 
 _PASSES = 5
 _ATTEMPTS = 6  # at one unit, each without the nodes that the last could not place
@@ -137,7 +138,9 @@ class _Pass:
             new.discard()
             return _Outcome.KEPT
         self.decisions += report.changes(unit, selection, new, self.program.graph)
-        self.saved += _gain(before, after) * estimate.frequency(cast(Operation, block.first_op))
+        self.saved += _gain(before, after) * estimate.frequency(
+            cast(Operation, block.first_op), costs_of(self._options)
+        )
         new.replace(block)
         self._replaced.update(new.exported)
         more = candidates.fate or _reveals_more(unit, selection, new)

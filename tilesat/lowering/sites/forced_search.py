@@ -16,6 +16,7 @@ from tilesat.ir.location import error_at
 from tilesat.lowering.sites.forced import tile_op
 from tilesat.lowering.sites.names import place_of
 from tilesat.options import Options
+from tilesat.targets import costs_of
 
 _CYCLES_TO_START_A_TILE = 10.0
 _SWITCHED_OFF = "a forced-tiling rule is switched off, or saturation stopped at a limit"
@@ -50,7 +51,7 @@ def _overhead(request: Request, options: Options) -> float:
         if isinstance(size, int) and size > 0:
             tiles *= -(-assumed(extent) // size)
     cycles = options.price("For", {"trips": tiles}, tiles * _CYCLES_TO_START_A_TILE)
-    return frequency(request.op) * cycles
+    return frequency(request.op, costs_of(options)) * cycles
 
 
 def _decision(request: Request) -> Decision:

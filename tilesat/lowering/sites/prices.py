@@ -43,7 +43,7 @@ class Pricer:
         self._target = cpu_target(options)
         self._priced: dict[Piece, Priced] = {}
         self._kernels: dict[range, Kernel] = {}
-        self._frequencies = {site: frequency(site.op) for site in survey.sites}
+        self._frequencies = {site: frequency(site.op, self._target.costs) for site in survey.sites}
         self.searches: dict[Kernel, tuple[Schedules, Schedule]] = {}
 
     def __getitem__(self, piece: Piece) -> Priced:
