@@ -3,13 +3,13 @@
 import ctypes
 import mmap
 import os
+import re
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.resources import files
-from itertools import count
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -18,27 +18,32 @@ from tilesat.errors import Error
 from tilesat.native.code import Unit
 
 _LOCK = threading.RLock()  # a target machine serves one thread at a time
-_library_numbers = count()
+_LLVMLITE_LOCK = llvm.ffi.lib._lock._lock
+# x86's instructions that round to bf16 flush subnormal numbers to zero, so we do not use them.
+_INEXACT_FEATURES = ("avx512bf16", "avxneconvert", "avx10")
+
+# A fork waits for a compile in another thread, or the child would inherit LLVM half way through it.
+for _lock in _LLVMLITE_LOCK, _LOCK:
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 
 
 @cache
 def _machine(level: int = 3) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    with suppress(OSError):  # for the conversions and wide divisions that LLVM leaves to a library
+        ctypes.CDLL("libgcc_s.so.1", ctypes.RTLD_GLOBAL)
+    features = llvm.get_host_cpu_features()
+    features.update({name: False for name in features if name.startswith(_INEXACT_FEATURES)})
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
         cpu=llvm.get_host_cpu_name(),
-        features=llvm.get_host_cpu_features().flatten(),
+        features=features.flatten(),
         opt=level,
         reloc="pic",
         codemodel="small",
     )
-
-
-@cache
-def _linker() -> Any:
-    with suppress(OSError):  # for the conversions and wide divisions that LLVM leaves to a library
-        ctypes.CDLL("libgcc_s.so.1", ctypes.RTLD_GLOBAL)
-    return llvm.create_lljit_compiler(_machine(), use_jit_link=True, suppress_errors=True)
 
 
 def _parse(text: str) -> Any:
@@ -68,41 +73,55 @@ def optimized_text(text: str) -> str:
         return str(_optimize(text))
 
 
-def _link(
-    image: bytes,
-    name: str,
-    exports: Iterable[str],
-    needs: Iterable[str] = (),
-    imports: Iterable[tuple[str, int]] = (),
-) -> Any:
-    builder = llvm.JITLibraryBuilder().add_object_img(image).add_current_process()
-    for export in exports:
-        builder.export_symbol(export)
-    for symbol, address in imports:
-        builder.import_symbol(symbol, address)
-    for library in needs:
-        builder.add_jit_library(library)
-    try:
-        return builder.link(_linker(), name)
-    except RuntimeError as error:
-        raise Error(f"cannot load the compiled code on this system: {error}") from None
+class _Loaded:
+    """Machine code in memory. It has a linker of its own, since one never forgets a library."""
+
+    def __init__(
+        self, module: Any, level: int, exports: Iterable[str], imports: Mapping[str, int]
+    ) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(_machine(level).emit_object(module))
+        for symbol in (exports := list(exports)):
+            builder.export_symbol(symbol)
+        for symbol, address in imports.items():
+            builder.import_symbol(symbol, address)
+        linker = llvm.create_lljit_compiler(_machine(), use_jit_link=True, suppress_errors=True)
+        try:
+            library = builder.add_current_process().link(linker, "tilesat")
+        except RuntimeError as error:
+            missing = ", ".join(sorted(_unresolved_calls(module) - imports.keys()))
+            cause = f"it has no {missing}" if missing else error
+            raise Error(f"cannot load the compiled code on this system: {cause}") from None
+        self.addresses: dict[str, int] = {symbol: library[symbol] for symbol in exports}
+        weakref.finalize(self, _unload, library, linker).atexit = False
 
 
-def _runtime(name: str, *exports: str) -> Any:
-    text = files(__package__).joinpath(f"{name}.ll").read_text("utf-8")
-    return _link(_machine(1).emit_object(_parse(text)), name, exports)
+def _unload(library: Any, linker: Any) -> None:
+    library.close()
+    linker.close()
+
+
+def _unresolved_calls(module: Any) -> set[str]:
+    """LLVM's own message names the functions that wanted a symbol, and not the symbol."""
+    called = re.findall(r"(\w+)@PLT|\bbl\s+(\w+)", _machine().emit_assembly(module))
+    return {name for name in map("".join, called) if not hasattr(ctypes.CDLL(None), name)}
+
+
+def _runtime(name: str) -> dict[str, int]:
+    """The addresses of what one part of the runtime defines."""
+    module = _parse(files(__package__).joinpath(f"{name}.ll").read_text("utf-8"))
+    exports = [
+        value.name
+        for value in (*module.functions, *module.global_variables)
+        if not value.is_declaration and value.linkage == llvm.Linkage.external
+    ]
+    loaded = _Loaded(module, 1, exports, {})
+    _for_ever.append(loaded)
+    return loaded.addresses
 
 
 @cache
-def _memory() -> Any:
-    library = _runtime(
-        "memory",
-        "tilesat_release",
-        "tilesat_trim",
-        "tilesat_after_fork",
-        "tilesat_usage",
-        "tilesat_huge_page_advice",
-    )
+def _memory() -> dict[str, int]:
+    library = _runtime("memory")
     advice = ctypes.c_int32.from_address(library["tilesat_huge_page_advice"])
     advice.value = getattr(mmap, "MADV_HUGEPAGE", 0)
     os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(library["tilesat_after_fork"]))
@@ -121,8 +140,8 @@ def usage() -> Usage:
 
 
 @cache
-def _threads() -> Any:
-    library = _runtime("threads", "tilesat_reset_threads")
+def _threads() -> dict[str, int]:
+    library = _runtime("threads")
     reset = ctypes.CFUNCTYPE(None)(library["tilesat_reset_threads"])
     reset()
     os.register_at_fork(after_in_child=reset)
@@ -130,13 +149,14 @@ def _threads() -> Any:
 
 
 @cache
-def _bfloat() -> Any:
-    return _runtime("bfloat", "__truncsfbf2")
+def _bfloat() -> dict[str, int]:
+    return _runtime("bfloat")
 
 
 # The parts of the runtime, each by the text that shows that a unit needs it. Once loaded, a part
 # stays: results outlive their kernels, and the pool's threads never end.
 _RUNTIME = {"@tilesat_": _memory, "@tilesat_parallel(": _threads, "bfloat": _bfloat}
+_for_ever: list[_Loaded] = []
 
 
 class Library:
@@ -145,17 +165,14 @@ class Library:
     def __init__(self, unit: Unit, exports: Sequence[str]) -> None:
         text = unit.text()
         self._imports = unit.imports  # the code reads these arrays for as long as it lives
-        addresses = [(name, array.ctypes.data) for name, array in unit.imports.items()]
+        imports = {name: array.ctypes.data for name, array in unit.imports.items()}
         with _LOCK:
-            runtime = [load() for sign, load in _RUNTIME.items() if sign in text]
-            image = _machine().emit_object(_optimize(text))
-            name = f"kernel{next(_library_numbers)}"
-            self._code = _link(
-                image, name, exports, [library.name for library in runtime], addresses
-            )
+            for sign, load in _RUNTIME.items():
+                imports |= load() if sign in text else {}
+            self._code = _Loaded(_optimize(text), 3, exports, imports)
         self.release: Callable[[int], None]  # drops a result's reference; it outlives this object
         self.release = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(_memory()["tilesat_release"])
         weakref.finalize(self, ctypes.PYFUNCTYPE(None)(_memory()["tilesat_trim"]))
 
     def address(self, name: str) -> int:
-        return int(self._code[name])
+        return self._code.addresses[name]

@@ -8,7 +8,7 @@ from xdsl.ir import Operation
 from tilesat.ir.ops.properties import word_of
 from tilesat.native import buffers
 from tilesat.native.buffers import Lowered
-from tilesat.native.code import Code, Value, index, shaped_like, splat
+from tilesat.native.code import FALSE, Code, Value, index, lane_type, shaped_like, splat
 from tilesat.native.emitter import Emitter, lowers
 from tilesat.native.ops.elementwise import (
     elementwise,
@@ -53,8 +53,6 @@ INTRINSICS = {
     "trunc": ("math.trunc",),
     "round": ("math.round",),
     "roundeven": ("math.roundeven",),
-    "fma": ("math.fma",),
-    "fmuladd": ("vector.fma",),
     "ctpop": ("math.ctpop",),
 }
 
@@ -105,7 +103,23 @@ def _cast(opcode: str, e: Emitter, value: Value) -> Value:
         raise Unsupported("native code rounds only to the nearest even")
     if opcode in ("sext", "zext") and bits(type) < bits(value.type):  # to or from an index
         opcode = "trunc"
+    if opcode.endswith("itofp") and lane_type(type) == "bfloat":
+        return e.code.cast("fptrunc", _sticky_double(e.code, opcode, value), type)
     return e.code.cast(opcode, value, type)
+
+
+def _sticky_double(code: Code, opcode: str, value: Value) -> Value:
+    """An integer as an f64 that rounds to bf16 as it would itself. LLVM rounds twice, via f32."""
+    if (spare := bits(value.type) - 53) > 0:
+        # The bits that an f64 may lack become one, which only says whether any of them was set.
+        low, size = code.binary("and", value, (1 << spare) - 1), value
+        if opcode == "sitofp":
+            size = code.intrinsic("abs", value, FALSE)
+        marked = code.binary("or", code.binary("xor", value, low), 1 << spare)
+        is_long = code.compare("uge", size, 1 << max(53, spare + 10))
+        value = code.select(code.binary("and", is_long, code.compare("ne", low, 0)), marked, value)
+    wide = code.cast(opcode, value, shaped_like(value.type, "double"))
+    return code.intrinsic("arithmetic.fence", wide)  # or LLVM would join the two casts again
 
 
 def divide(opcode: str, rounding: int, e: Emitter, left: Value, right: Value) -> Value:
@@ -131,6 +145,28 @@ for _table, _formula in (INSTRUCTIONS, _instruction), (INTRINSICS, _intrinsic), 
         elementwise(*_names)(partial(_formula, _opcode))
 for _division, _names in DIVISIONS.items():
     elementwise(*_names)(partial(divide, *_division))
+
+
+@elementwise("math.fma", "vector.fma")
+def _multiply_add(e: Emitter, left: Value, right: Value, addend: Value) -> Value:
+    """It rounds once. For 16-bit floats LLVM would round to f32 first, so we go through f64."""
+    code, type = e.code, left.type
+    if bits(type) >= 32:
+        return _intrinsic("fma", e, left, right, addend)
+    wide, pattern = shaped_like(type, "double"), shaped_like(type, "i64")
+    left, right, addend = (code.cast("fpext", value, wide) for value in (left, right, addend))
+    product = code.binary("fmul", left, right)  # exact
+    total = code.binary("fadd", product, addend)
+    # What the sum lost. If that is anything, an odd last bit keeps the total from being a tie.
+    part = code.binary("fsub", total, product)
+    rest = code.binary("fsub", product, code.binary("fsub", total, part))
+    lost = code.binary("fadd", rest, code.binary("fsub", addend, part))
+    total_bits, lost_bits = (code.cast("bitcast", value, pattern) for value in (total, lost))
+    toward_zero = code.binary("ashr", code.binary("xor", total_bits, lost_bits), 63)
+    odd = code.binary("or", code.binary("add", total_bits, toward_zero), 1)
+    is_inexact = compare_floats(code, "one", lost, splat(wide, "0.0"))
+    marked = code.cast("bitcast", code.select(is_inexact, odd, total_bits), wide)
+    return code.cast("fptrunc", marked, type)
 
 
 @elementwise("arith.negf")
