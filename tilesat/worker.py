@@ -1,4 +1,4 @@
-"""A process of its own for running compiled code, so that a crash or a hang ends only that.
+"""An object in a process of its own, so that a crash or a hang of compiled code ends only that.
 
 It is a fresh interpreter and no `multiprocessing` child. So the user's script needs no `__main__`
 guard, and it can be started from Dask's workers, which may not have such children.
@@ -10,12 +10,15 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, Self
 
 from tilesat.errors import Error
+from tilesat.ir.limits import deep_stack
 
 
 class Failure(Error):
@@ -30,12 +33,15 @@ class Failure(Error):
 
 
 class Worker:
-    """Holds one `bench.Bench` in another process, and calls its methods."""
+    """Holds one instance of `served` in another process, and calls its methods."""
 
-    def __init__(self, stdout: int | None = subprocess.DEVNULL) -> None:
+    def __init__(self, served: type, stdout: int | None = subprocess.DEVNULL) -> None:
         self._pipe, theirs = Pipe()
         with theirs:
-            start = f"import tilesat.tuning.worker as worker; worker.serve({theirs.fileno()})"
+            start = (
+                f"from {served.__module__} import {served.__name__} as served; "
+                f"from tilesat.worker import serve; serve({theirs.fileno()}, served())"
+            )
             self.process = subprocess.Popen(
                 [sys.executable, "-P", "-c", start],
                 stdin=subprocess.DEVNULL,
@@ -75,6 +81,16 @@ class Worker:
         self.close()
 
 
+class Proxy:
+    """Looks like the object that a worker holds."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return partial(self._worker.call, method)
+
+
 def ending(status: int) -> str:
     """How a process ended, from its exit status."""
     if status < 0:
@@ -82,40 +98,37 @@ def ending(status: int) -> str:
     return f"exited with status {status}"
 
 
-_idle: list[Worker] = []
+_idle: dict[type, list[Worker]] = defaultdict(list)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)  # they stay the parent's
 
 
 @contextmanager
-def borrowed() -> Iterator[Worker]:
-    """A worker that is kept for the next trial, with the reference results that it has computed."""
+def borrowed(served: type) -> Iterator[Worker]:
+    """A worker that is kept for the next caller, with whatever it has computed."""
     try:
-        worker = _idle.pop()
+        worker = _idle[served].pop()
     except IndexError:
-        worker = Worker()
+        worker = Worker(served)
     if worker.process.poll() is not None:
         worker.close()
-        worker = Worker()
+        worker = Worker(served)
     try:
         yield worker
     finally:
         if worker.process.poll() is None:
-            _idle.append(worker)
+            _idle[served].append(worker)
 
 
-def close_idle() -> None:
+def close_idle(served: type) -> None:
     with suppress(IndexError):
         while True:
-            _idle.pop().close()
+            _idle[served].pop().close()
 
 
-def serve(descriptor: int) -> None:
+def serve(descriptor: int, served: object) -> None:
     """The worker's side."""
-    from tilesat.ir.limits import deep_stack
-    from tilesat.tuning.bench import Bench
-
-    pipe, bench = Connection(descriptor), Bench()
+    pipe = Connection(descriptor)
     requests: queue.SimpleQueue[tuple[str, tuple[Any, ...]]] = queue.SimpleQueue()
 
     def listen() -> None:
@@ -131,7 +144,7 @@ def serve(descriptor: int) -> None:
         method, arguments = requests.get()
         try:
             with deep_stack():
-                reply = None, getattr(bench, method)(*arguments)
+                reply = None, getattr(served, method)(*arguments)
             pipe.send(reply)
         except Error as error:
             pipe.send((error, None))

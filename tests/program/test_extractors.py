@@ -4,6 +4,7 @@ import itertools
 import random
 from types import SimpleNamespace
 
+import highspy
 import pytest
 
 import tilesat
@@ -44,6 +45,33 @@ def test_ilp_is_exact_and_greedy_is_no_worse_than_the_input(seed):
     exact, is_optimal = ilp(problem, start, 10)
     assert is_optimal
     assert least == problem.cost(exact) <= problem.cost(start) <= problem.cost([0] * len(start))
+
+
+@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize(("unit", "huge"), [(1, 1e20), (1e-12, 1e-12), (1e-9, 1e20)])
+@pytest.mark.parametrize("is_avoidable", [True, False])
+def test_ilp_is_exact_whatever_the_scale_of_the_prices(seed, unit, huge, is_avoidable):
+    plain = random_problem(seed)
+    classes = [[n._replace(cost=n.cost * unit) for n in nodes] for nodes in plain.classes]
+    scaled = Problem([*classes, [node(huge), node(0 if is_avoidable else huge)]], [*plain.roots, 7])
+    choices = itertools.product(*(range(len(nodes)) for nodes in plain.classes))
+    exact, is_optimal = ilp(scaled, [0] * 8, 10)
+    assert is_optimal
+    assert plain.cost(exact) == min(map(plain.cost, choices))
+
+
+def test_ilp_and_a_users_own_solves_do_not_disturb_each_other():
+    def solve_on_two_threads():
+        solver = highspy.Highs()
+        solver.setOptionValue("output_flag", False)
+        solver.setOptionValue("threads", 2)
+        solver.addVar(0, 1)
+        return solver.run()
+
+    problem = random_problem(0)
+    for _ in range(2):
+        assert ilp(problem, [0] * 7, 10)[1]
+        assert solve_on_two_threads() == highspy.HighsStatus.kOk
 
 
 def test_a_shared_value_counts_once():

@@ -7,6 +7,7 @@ program on a machine whose own "cpu" would give another.
 
 from __future__ import annotations
 
+import os
 import threading
 import uuid
 from collections import deque
@@ -39,7 +40,8 @@ class Space:
 
     def __init__(self, source: Source, options: Options, pins: Config | None = None) -> None:
         self._source, self._options = source, options
-        self._token, self._lock = uuid.uuid4().hex, threading.Lock()
+        self._token = uuid.uuid4().hex
+        self._locks: dict[int, threading.Lock] = {}  # by process: a fork copies one that is held
         result = self._saturate()
         self._result: Saturated | None = result
         self._pins = check_pins(pins, result.search.knobs)
@@ -52,7 +54,7 @@ class Space:
 
     @property
     def _saturated(self) -> Saturated:
-        with self._lock:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
             self._result = self._result or _searches.get(self._token)
             if self._result is None:
                 self._result = self._saturate()
@@ -89,7 +91,7 @@ class Space:
         return {name: vars(self)[name] for name in ("_source", "_options", "_pins", "_token")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.Lock(), _result=None)
+        vars(self).update(state, _locks={}, _result=None)
 
     def __repr__(self) -> str:
         return f"<tilesat.Space of {self._source.name}>"

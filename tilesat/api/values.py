@@ -120,16 +120,23 @@ def _target(value: object) -> str:
     return str(Path(name).expanduser().absolute())
 
 
+def whole_numbers(what: str, value: object) -> tuple[int, ...]:
+    """One number or several, as a sequence or as text such as "64,32" or "64x32"."""
+    return tuple(whole_number(f"each of {what}", entry, least=0) for entry in _entries(value))
+
+
+def _entries(value: object) -> list[object]:
+    if isinstance(value, str):
+        return [*_TILE_SEPARATOR.split(value.strip().strip("()[]").strip().removesuffix(","))]
+    if isinstance(value, Iterable) and not isinstance(value, Mapping | set | frozenset | bytes):
+        return list(value)
+    return [value]
+
+
 def _tile(value: object) -> tuple[int | str, ...] | None:
     if value is None:
         return None
-    entries: list[object]
-    if isinstance(value, str):
-        entries = [*_TILE_SEPARATOR.split(value.strip().strip("()[]").strip().removesuffix(","))]
-    elif isinstance(value, Iterable) and not isinstance(value, Mapping | set | frozenset | bytes):
-        entries = list(value)
-    else:
-        entries = [value]
+    entries = _entries(value)
     if entries in ([], [""]):
         raise InputError("tile needs at least one size, as in 4,0,3")
     return tuple(
@@ -157,10 +164,10 @@ def _rules(value: object) -> tuple[str, ...]:
     if not entries:
         return ()
 
-    from tilesat.egraph.engine import rulebook
+    from tilesat.egraph.engine.run import check_rules
 
     rules = tuple(os.path.abspath(e) if e.endswith(".egg") else e for e in entries)
-    rulebook.check(rules)
+    check_rules(rules)
     return rules
 
 

@@ -75,7 +75,8 @@ def lift(text: AnyStr, name: str) -> tuple[AnyStr, tuple[HexLiteral, ...]]:
         pieces.append(text[done:start])
         literals.append(HexLiteral(bytes_of(memory), match.lastindex == 1, header))
         done = end
-    return text[:0].join([*pieces, text[done:]]), tuple(literals)
+    pieces.append(text[done:])
+    return text[:0].join(pieces), tuple(literals)
 
 
 def by_position(text: str, literals: Sequence[HexLiteral]) -> dict[int, HexLiteral]:

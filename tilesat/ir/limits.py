@@ -1,6 +1,7 @@
 """How large an input may be, and the stack that the deepest one needs."""
 
 import gc
+import os
 import sys
 import threading
 from collections.abc import Iterator
@@ -14,6 +15,10 @@ _FRAMES = 30 * MAX_NESTING
 _ALLOCATIONS = 100_000  # between collections
 
 _lock = threading.Lock()
+if hasattr(os, "register_at_fork"):  # or a child could inherit it from a thread that it lacks
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
 _earlier: list[tuple[int, tuple[int, int, int]]] = []
 
 

@@ -1,113 +1,106 @@
-"""Running egglog: facts in, rules to a fixed point or a limit, a frozen graph out."""
+"""The calls into egglog. A session takes and gives plain data, so it can be in another process.
 
+That is needed after a fork. egglog 13 starts a thread when it is imported, and waits for that
+thread whenever a graph is freed. A forked child does not have the thread, and would hang.
+"""
+
+import ctypes
 import os
 import sys
 import tempfile
-import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import count
 from operator import itemgetter
 from pathlib import Path
 from threading import current_thread, main_thread
-from typing import Any, Protocol
+from typing import Any, cast
 
 from egglog import bindings
 
-from tilesat import progress
+from tilesat import worker
+from tilesat.egraph import engine
 from tilesat.egraph.engine import queries, rulebook, tracing
-from tilesat.egraph.engine.graph import Graph, Row, Saturation, Table
+from tilesat.egraph.engine.graph import Row, Table
 from tilesat.errors import Error
-from tilesat.options import Limits, Options
 
-_IMPORTED_BY = os.getpid()
 _ANALYZE = "(saturate (run analysis))"  # no limit interrupts this, so an analysis must end
+_MOST_USES = 64  # of one set of compiled rules; egglog keeps a few kilobytes from each
 _IDLE: dict[str, "_Run"] = {}
 
-Facts = Mapping[str, Iterable[Row]]
-"""Rows of integers and strings for each relation. A user's text goes in as a number."""
 
-Lookup = Callable[[str], list[Row]]
-
-
-class Deriver(Protocol):
-    """Answers the questions that rules have put in relations, where egglog lacks the arithmetic."""
-
-    @property
-    def fills(self) -> Iterable[str]:
-        """The relations that its answers go in."""
-
-    def __call__(self, read: Lookup) -> Facts: ...
+def _keep_for_ever() -> None:
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object([*_IDLE.values()]))
 
 
-def saturate(
-    graph: str,
-    facts: Facts,
-    options: Options,
-    derive: Deriver | None = None,
-    keep: Iterable[str] | None = None,
-    also: Iterable[str] | None = None,
-) -> Graph:
-    """Grow the e-graph named `graph` from `facts`.
-
-    All tables are returned, or only those in `keep`, or the constructors and those in `also`.
-    """
-    _refuse_forked_process()
-    given = frozenset([*facts, *(derive.fills if derive else ())])
-    with progress.step(f"Saturating {graph}"), _fresh_run(graph, options, given) as run:
-        saturation = _grow(run, facts, options.limits, derive)
-        keep = keep if also is None else [*run.constructors, *also]
-        records = [name for name in run.relations if tracing.is_record(name)]
-        tables = run.freeze(None if keep is None else [*keep, *records])
-    provenance = tracing.provenance({name: tables.pop(name) for name in records})
-    return Graph(graph, tables, saturation, provenance)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_for_ever)  # or the child would free them as it exits
 
 
 @contextmanager
-def _fresh_run(graph: str, options: Options, given: frozenset[str]) -> Iterator["_Run"]:
-    """Compiling rules takes longer than most runs, so the usual ones are kept, and rolled back.
+def open_session() -> Iterator["Session"]:
+    if hasattr(bindings.EGraph, "num_threads") or os.getpid() == engine.EGGLOG_PROCESS:
+        yield Session()
+    else:
+        with worker.borrowed(Session) as remote:
+            yield cast(Session, worker.Proxy(remote))
 
-    Only the main thread does that, since egglog 13 ties a graph to the thread that made it. A
-    first run compiles only the rules that its facts could fire, and one that needs more, all.
-    """
-    is_usual = not (options.rules or options.trace) and current_thread() is main_thread()
-    run = _IDLE.pop(graph, None) if is_usual else None
-    if run is None or not given <= run.given:
-        run = _Run(rulebook.commands(graph, options.rules), None if run else given, options.trace)
-    run.execute("(push)")
-    yield run
-    if is_usual:
-        run.execute("(pop)")
+
+class Session:
+    """`start` a graph, `load` and `step` it, and `finish`."""
+
+    def check(self, rules: Sequence[str]) -> None:
+        rulebook.check(rules)
+
+    def start(self, graph: str, rules: Sequence[str], trace: bool, given: frozenset[str]) -> None:
+        """`given` are the relations that may get facts.
+
+        Compiling rules takes longer than most runs, so the usual ones are kept, and rolled back.
+        Only the main thread does that, since egglog 13 ties a graph to the thread that made it. A
+        first run compiles only the rules that its facts could fire, and one that needs more, all.
+        """
+        is_usual = not (rules or trace) and current_thread() is main_thread()
+        run = _IDLE.pop(graph, None) if is_usual else None
+        if run is None or not given <= run.given:
+            run = _Run(rulebook.commands(graph, rules), None if run else given, trace)
+        run.execute("(push)")
         run.matches.clear()
-        _IDLE[graph] = run
+        self._run, self._kept_as = run, graph if is_usual else None
 
+    def load(self, facts: Mapping[str, str]) -> bool:
+        """Add facts and what follows from them, and tell whether there were any."""
+        if facts:
+            self._run.load(facts)
+        return bool(facts)
 
-def _grow(run: "_Run", facts: Facts, limits: Limits, derive: Deriver | None) -> Saturation:
-    start = time.monotonic()
-    run.load(facts)
-    growth, stop = [run.nodes()], ""
-    while not stop:
-        if len(growth) > limits.iterations:
-            stop = "iteration limit"
-        elif growth[-1] > limits.nodes:
-            stop = "node limit"
-        elif limits.seconds is not None and time.monotonic() - start > limits.seconds:
-            stop = "time limit"
-        elif run.step() or (derive is not None and run.load(derive(run.rows))):
-            growth.append(run.nodes())
-        else:
-            stop = "saturated"
-    return Saturation(stop, tuple(growth), {name: run.matches[name] for name in run.rules})
+    def step(self) -> bool:
+        return self._run.schedule(f"(run every-family) {_ANALYZE}")
 
+    def nodes(self) -> int:
+        (output,) = self._run.execute("(print-size)")
+        return sum(size for name, size in output.sizes if name in self._run.constructors)
 
-def _refuse_forked_process() -> None:
-    """egglog 13 would wait for ever on a pool of threads that a fork leaves behind."""
-    if os.getpid() != _IMPORTED_BY and not hasattr(bindings.EGraph, "num_threads"):
-        raise Error(
-            "egglog 13 cannot run in a process forked from one that has used it; start workers "
-            'with multiprocessing.get_context("spawn"), or use Python 3.12, which gets egglog 14'
-        )
+    def rows(self, relation: str) -> list[Row]:
+        """The rows of a relation of numbers and strings, without the cost of freezing the graph."""
+        (output,) = self._run.execute(f"(print-function {relation} {sys.maxsize})")
+        term = output.termdag.get
+        return [tuple(term(a).value.value for a in term(row).args) for row, _ in output.terms]
+
+    def finish(
+        self, keep: Iterable[str] | None, also: Iterable[str] | None
+    ) -> tuple[dict[str, Table], dict[str, int]]:
+        """The tables, and how often each rule matched."""
+        run = self._run
+        keep = keep if also is None else [*run.constructors, *also]
+        records = filter(tracing.is_record, run.relations)
+        tables = run.freeze(None if keep is None else [*keep, *records])
+        matches = {name: run.matches[name] for name in run.rules}
+        run.uses += 1
+        if self._kept_as and run.uses < _MOST_USES:
+            run.execute("(pop)")
+            _IDLE[self._kept_as] = run
+        return tables, matches
 
 
 class _Run:
@@ -116,6 +109,7 @@ class _Run:
     ) -> None:
         """`given` are the relations that may get facts. None is any of them."""
         self.matches: Counter[str] = Counter()
+        self.uses = 0
         self.rules = [c.name for c in commands if c.name and c.family not in rulebook.FIXED]
         self.user_files = sorted({c.path for c in commands if c.is_users})
         self.given = queries.relations(commands) if given is None else given
@@ -142,32 +136,17 @@ class _Run:
         self.matches.update(report.num_matches_per_rule)
         return bool(report.updated)
 
-    def load(self, facts: Facts) -> bool:
-        """Add facts and what follows from them, and tell whether there were any."""
-        loaded = False
-        with tempfile.TemporaryDirectory(prefix="tilesat-") as folder:
-            for relation, rows in facts.items():
-                if text := "".join("\t".join(map(str, row)) + "\n" for row in rows):
+    def load(self, facts: Mapping[str, str]) -> None:
+        try:
+            with tempfile.TemporaryDirectory(prefix="tilesat-") as folder:
+                for relation, text in facts.items():
                     path = Path(folder, relation)
                     path.write_text(text, "utf-8")
                     self.egraph.run_program(bindings.Input(queries.SPAN, relation, str(path)))
-                    loaded = True
-        if loaded:
-            self.schedule(f"(saturate (run load)) {_ANALYZE}")
-        return loaded
-
-    def step(self) -> bool:
-        return self.schedule(f"(run every-family) {_ANALYZE}")
-
-    def nodes(self) -> int:
-        (output,) = self.execute("(print-size)")
-        return sum(size for name, size in output.sizes if name in self.constructors)
-
-    def rows(self, relation: str) -> list[Row]:
-        """The rows of a relation of numbers and strings, without the cost of freezing the graph."""
-        (output,) = self.execute(f"(print-function {relation} {sys.maxsize})")
-        term = output.termdag.get
-        return [tuple(term(a).value.value for a in term(row).args) for row, _ in output.terms]
+        except (OSError, UnicodeError) as error:
+            cause = error.strerror if isinstance(error, OSError) else "its name is not UTF-8"
+            raise Error(f"cannot use the temporary folder: {cause}; set TMPDIR") from None
+        self.schedule(f"(saturate (run load)) {_ANALYZE}")
 
     def freeze(self, keep: Iterable[str] | None) -> dict[str, Table]:
         functions = self.egraph.freeze().functions
