@@ -112,7 +112,7 @@ def test_names_from_the_program_cannot_break_out_or_collide():
         (lambda a, b, n: (a[1:], b, n), r"argument 0 of @f: expected shape \(7, 6, 9\)"),
         (lambda a, b, n: (a, b.astype(float), n), "argument 1 of @f: expected float32"),
         (lambda a, b, n: (a, a, n), "arguments 0 and 1 of @f overlap"),
-        (lambda a, b, n: (a, b, 2**31), "does not fit in a PE's 32-bit integers"),
+        (lambda a, b, n: (a, b, 2**64), "does not fit int64"),
     ],
 )
 def test_wrong_arguments_are_refused(change, message):

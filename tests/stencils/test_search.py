@@ -247,7 +247,6 @@ REFUSED = {
         "%seconds =", "%x = arith.addf %start, %start : f64\n%seconds ="
     ),
     "takes a function of the stencil dialect": "func.func @f(%a: memref<4xf32>) { func.return }",
-    "does not fit in a PE's 32-bit": time_loop("u[1, 0, 0]", steps=2**31),
 }
 
 

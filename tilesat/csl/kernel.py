@@ -103,8 +103,4 @@ def _accepted(parameter: Parameter, value: Any) -> Any:
     bits, *_ = encode(parameter, value)
     if parameter.kind != "scalar":
         return value
-    dtype = parameter.dtype
-    number = np.frombuffer((bits % 2**64).to_bytes(8, "little"), dtype, 1)[0]
-    if dtype.kind == "i" and not -(2**31) <= int(number) < 2**31:
-        raise InputError(f"{value} does not fit in a PE's 32-bit integers")
-    return number
+    return np.frombuffer((bits % 2**64).to_bytes(8, "little"), parameter.dtype, 1)[0]

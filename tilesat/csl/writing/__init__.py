@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tilesat.csl.async_split import split_async
 from tilesat.csl.writing.manifest import manifest
-from tilesat.csl.writing.module import TIMER, build_module
+from tilesat.csl.writing.module import build_module
 from tilesat.csl.writing.printer import Printer
 from tilesat.extract.stencils.plan import PePlan
 
@@ -27,7 +27,7 @@ def write(plan: PePlan) -> tuple[ModuleOp, dict[str, str]]:
         "layout.csl": _fill("layout.csl", width=width, height=height, exports=printer.exports),
         "pe.csl": _fill("pe.csl", width=width, height=height, body=printer.text),
         "exchange.csl": _packaged("exchange.csl"),
-        **({TIMER: _packaged(TIMER)} if TIMER in printer.imports else {}),
+        **{name: _packaged(name) for name in sorted(printer.imports)},
         "run.py": _packaged("run.py"),
         "program.json": json.dumps(manifest(plan.program, machine)) + "\n",
         "commands.sh": _fill(

@@ -55,7 +55,8 @@ def _parameter(program: Program, argument: BlockArgument) -> dict[str, Any]:
         return found | {"word": "int32", "pes": [0, 0, *grid.shape[:2], TIMER_WORDS]}
     if not is_buffer(argument):
         dtype = str(dtype_of(argument.type))
-        found |= {"kind": "scalar", "shape": [], "dtype": dtype, "pes": [0, 0, *grid.shape[:2], 1]}
+        pes = [0, 0, *grid.shape[:2], 2 if dtype == "int64" else 1]
+        found |= {"kind": "scalar", "shape": [], "dtype": dtype, "pes": pes}
         return found | {"word": "float32" if dtype == "float32" else "int32"}
     type_ = cast(MemRefType, argument.type)
     bounds = program.bounds.get(argument)

@@ -6,13 +6,14 @@ from contextlib import contextmanager
 from typing import cast
 
 from xdsl.dialects import arith, csl, csl_wrapper, func, memref, stencil
-from xdsl.dialects.builtin import IndexType, MemRefType, StringAttr, f32, i1, i32
+from xdsl.dialects.builtin import IndexType, MemRefType, StringAttr, f32, i1, i32, i64
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 
 from tilesat.analysis.aliases import is_buffer
 from tilesat.csl.writing.code import Code
 from tilesat.csl.writing.manifest import TIMER_WORDS, symbol_of
 from tilesat.csl.writing.sweeps import Address, SweepWriter
+from tilesat.csl.writing.widths import choose_widths
 from tilesat.egraph.stencils import timers
 from tilesat.egraph.stencils.boxes import Box, bounds_of
 from tilesat.egraph.stencils.expressions import GIVEN
@@ -24,7 +25,6 @@ from tilesat.extract.stencils.sweep import View
 
 ENTRY = "compute"
 MEMCPY, EXCHANGE, TIMER = "<memcpy/memcpy>", "exchange.csl", "timer.csl"
-_FROM_WORD = {"index": "arith.index_cast", "i64": "arith.extsi", "i16": "arith.trunci"}
 
 
 def build_module(plan: PePlan) -> csl_wrapper.ModuleOp:
@@ -59,6 +59,7 @@ class _Builder:
         for argument in self._program.function.args:
             self._receive(argument)
         self._copy_ops(self._program.function.body.block)
+        choose_widths(self._function)
         self._top.block.add_op(self._function)
         self._top.block.add_op(csl.SymbolExportOp(ENTRY, self._function.function_type))
 
@@ -91,7 +92,8 @@ class _Builder:
         elif timers.is_timer_pointer(argument):
             array = value = self._array(argument.name_hint, TIMER_WORDS, i32)
         else:
-            array = self._array(argument.name_hint, 1, f32 if argument.type == f32 else i32)
+            words = 2 if argument.type in (i64, IndexType()) else 1
+            array = self._array(argument.name_hint, words, f32 if argument.type == f32 else i32)
             value = self._scalar_in(array, argument.type)
         self._values[argument] = value
         element = cast(MemRefType, array.type).element_type
@@ -104,7 +106,14 @@ class _Builder:
         word = code.add(memref.LoadOp.get(array, [code.constant(0, IndexType())]))
         if type_ == i1:
             return code.compute("arith.cmpi ne", i1, word, code.constant(0, i32))
-        return word if type_ == word.type else code.compute(_FROM_WORD[str(type_)], type_, word)
+        if type_ not in (i64, IndexType()):
+            return word if type_ == word.type else code.compute("arith.trunci", type_, word)
+        upper = code.add(memref.LoadOp.get(array, [code.constant(1, IndexType())]))
+        low, high = (code.compute("arith.extsi", i64, each) for each in (word, upper))
+        low = code.compute("arith.andi", i64, low, code.constant(2**32 - 1, i64))
+        high = code.compute("arith.muli", i64, high, code.constant(2**32, i64))
+        whole = code.compute("arith.ori", i64, low, high)
+        return whole if type_ == i64 else code.compute("arith.index_cast", type_, whole)
 
     def _copy_ops(self, block: Block) -> None:
         for op in block.ops:

@@ -12,7 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects import arith, csl, csl_stencil, csl_wrapper, memref, scf
-from xdsl.dialects.builtin import MemRefType
+from xdsl.dialects.builtin import MemRefType, i64
 from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 
 from tilesat.csl.writing.manifest import identifier
@@ -25,6 +25,29 @@ _IMPORTED = {MEMCPY: "sys_mod", EXCHANGE: "exchange"}
 """The names that files/pe.csl gives them."""
 _CALLBACKS = {"on_hop": ("hop", "start", "length"), "on_chunk": ("start",), "on_done": ()}
 _INLINE = ("arith.addi", "arith.index_cast")
+_WIDE = "wide.csl"
+_ON_PAIRS = {
+    "arith.addi": "wide.add({0}, {1})",
+    "arith.subi": "wide.subtract({0}, {1})",
+    "arith.muli": "wide.multiply({0}, {1})",
+    "arith.divsi": "wide.divide({0}, {1})",
+    "arith.remsi": "wide.remainder({0}, {1})",
+    "arith.andi": "wide.join({0}.low & {1}.low, {0}.high & {1}.high)",
+    "arith.ori": "wide.join({0}.low | {1}.low, {0}.high | {1}.high)",
+    "arith.xori": "wide.join({0}.low ^ {1}.low, {0}.high ^ {1}.high)",
+    "arith.minsi": "if (wide.less({0}, {1})) {0} else {1}",
+    "arith.maxsi": "if (wide.less({0}, {1})) {1} else {0}",
+    "arith.select": "if ({0}) {1} else {2}",
+    "arith.cmpi eq": "wide.equal({0}, {1})",
+    "arith.cmpi ne": "!wide.equal({0}, {1})",
+    "arith.cmpi slt": "wide.less({0}, {1})",
+    "arith.cmpi sle": "!wide.less({1}, {0})",
+    "arith.cmpi sgt": "wide.less({1}, {0})",
+    "arith.cmpi sge": "!wide.less({0}, {1})",
+    "arith.sitofp": "wide.to_f32({0})",
+    "arith.fptosi": "wide.from_f32({0})",
+}
+"""The CSL for the ops that take or give an `i64`, but for casts between integers."""
 
 
 def type_of(type_: Attribute) -> str:
@@ -60,6 +83,9 @@ class Printer:
         block = wrapper.program_module.block
         if any(op.name.startswith("math.") for op in block.walk()):
             self._line('const math = @import_module("<math>");')
+        if any(i64 in op.result_types for op in block.walk()):
+            self.imports.add(_WIDE)
+            self._line(f'const wide = @import_module("{_WIDE}");')
         functions = [op for op in block.ops if isinstance(op, csl.FuncOp | csl.TaskOp)]
         for op in block.ops:
             if op not in functions:
@@ -141,6 +167,11 @@ class Printer:
     def _op(self, op: Operation) -> None:
         names = self._names
         match op:
+            case arith.ConstantOp() if op.result.type == i64:
+                high, low = divmod(int(constant_of(op)) % 2**64, 2**32)
+                names[op.result] = f"wide.join({low:#x}, {high:#x})"
+            case _ if op.dialect_name() == "arith" and i64 in (*op.operand_types, *op.result_types):
+                self._wide_arithmetic(op)
             case arith.ConstantOp():
                 names[op.result] = literal(constant_of(op))
             case _ if key_of(op) in ARITHMETIC:
@@ -237,6 +268,17 @@ class Printer:
         else:
             self._define(result, text)
 
+    def _wide_arithmetic(self, op: Operation) -> None:
+        (result,), operands = op.results, [self._names[operand] for operand in op.operands]
+        cast_ = (
+            "wide.from_i32(@as(i32, {0}))"
+            if result.type == i64
+            else "@as({type}, wide.to_i32({0}))"
+        )
+        self._define(
+            result, _ON_PAIRS.get(key_of(op), cast_).format(*operands, type=type_of(result.type))
+        )
+
     def _element(self, array: SSAValue, indices: Sequence[SSAValue]) -> str:
         return f"{self._names[array].removeprefix('&')}[{self._list(indices)}]"
 
@@ -271,7 +313,12 @@ class Printer:
         self._assign(variables, op.iter_args)
         counter, end, step = self._name(index), self._names[op.ub], self._names[op.step]
         self._line(f"var {counter}: {type_of(index.type)} = {self._list([op.lb])};")
-        with self._braces(f"while ({counter} < {end}) : ({counter} += {step})"):
+        head = f"while ({counter} < {end}) : ({counter} += {step})"
+        if index.type == i64:
+            head = (
+                f"while (wide.less({counter}, {end})) : ({counter} = wide.add({counter}, {step}))"
+            )
+        with self._braces(head):
             self._read(carried, variables)
             self._assign(variables, self._block(op.body.block))
         self._read(op.results, variables)

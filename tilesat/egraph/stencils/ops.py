@@ -87,8 +87,8 @@ PREDICATES = {
     "arith.cmpf": arith.CMPF_COMPARISON_OPERATIONS,
 }
 
-CSL_TYPES = {"f32": "f32", "i1": "bool", "i16": "i16", "i32": "i32", "i64": "i32", "index": "i32"}
-"""A PE has no arithmetic on more than 32 bits."""
+CSL_TYPES = {"f32": "f32", "i1": "bool", "i16": "i16", "i32": "i32"}
+CSL_TYPES |= {"index": "i32", "i64": "wide.Integer"}  # once csl/writing/widths.py has chosen
 
 
 def key_of(op: Operation) -> str:

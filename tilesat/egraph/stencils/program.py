@@ -6,7 +6,6 @@ All that the target cannot do is refused here, at the op.
 from dataclasses import dataclass
 from typing import cast
 
-import numpy as np
 from xdsl.dialects import arith, func, llvm, stencil
 from xdsl.dialects.builtin import ModuleOp, f32
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
@@ -191,11 +190,9 @@ class Program:
             self._check_scalar(op, number)
 
     def _check_scalar(self, op: Operation, number: int) -> None:
-        type_, value = self.expressions[number].type, self.expressions.value(number)
+        type_ = self.expressions[number].type
         if str(type_) not in CSL_TYPES:
             raise error_at(op, f"a PE cannot compute with {type_}; use f32 or i32")
-        if isinstance(value, np.integer) and not -(2**31) <= int(value) < 2**31:
-            raise error_at(op, f"{value} does not fit in a PE's 32-bit integers")
 
     def _freedom(self, op: Operation) -> Freedom:
         flags = op.properties.get("fastmath")

@@ -20,7 +20,7 @@ import numpy as np
 
 FORMAT = 1
 TOLERANCE = 1e-4
-"""Of the largest value in a field. It allows for fast_math, and for the hardware's rounding."""
+"""Of a value's own size, plus that of a typical one. It allows for fast_math and the hardware."""
 
 
 def launch(runner: Any, sdk: Any, program: Any, arguments: list[Any]) -> None:
@@ -61,6 +61,8 @@ def _to_device(parameter: Any, value: Any) -> Any:
     _, _, width, height, words = parameter["pes"]
     if parameter["kind"] == "field":
         return value[_slices(*parameter["part"])].transpose(1, 0, 2).flatten()
+    if parameter["kind"] == "scalar" and words == 2:  # the low word of an int64 comes first
+        return np.tile(np.array([value], "<i8").view("<i4"), height * width)
     word = value if parameter["kind"] == "scalar" else 0
     return np.full(height * width * words, word, parameter["word"])
 
@@ -87,6 +89,8 @@ def evaluate(block: Any, arguments: list[Any], values: dict[int, Any], box: Any 
 
 def _evaluate_op(op: Any, operands: list[Any], values: dict[int, Any], box: Any) -> Any:
     name, blocks = op["op"], op["blocks"]
+    if name == "arith.divsi":  # NumPy's own would go through a float
+        return [(operands[0] - np.fmod(*operands)) // operands[1]]
     if "numpy" in op:
         return [np.asarray(getattr(np, op["numpy"])(*operands)).astype(op["dtype"])]
     if name == "arith.constant":
@@ -112,8 +116,8 @@ def _evaluate_op(op: Any, operands: list[Any], values: dict[int, Any], box: Any)
         return evaluate(chosen[0], [], values) if chosen else []
     elif name == "scf.for":
         carried = operands[3:]
-        for index in np.arange(*operands[:3]):
-            carried = evaluate(blocks[0], [index, *carried], values)
+        for index in range(*map(int, operands[:3])):
+            carried = evaluate(blocks[0], [np.array(index, operands[0].dtype), *carried], values)
         return carried
     elif name == "scf.while":
         while True:
@@ -153,18 +157,19 @@ def _read_argument(index: int, text: str, dtype: Any, shape: tuple[int, ...]) ->
         value = np.load(text) if shape else np.array(json.loads(text))
         if value.shape != shape:
             raise ValueError(f"its shape is {value.shape}, not {shape}")
-        if dtype.kind == "i" and not -(2**31) <= value < 2**31:
-            raise ValueError("a PE's integers have 32 bits")
+        if dtype.kind == "i" and not shape and value != value.astype(dtype):
+            raise ValueError("it does not fit")
         return value.astype(dtype, casting="same_kind")
-    except (OSError, ValueError, TypeError) as error:
+    except (OSError, ValueError, TypeError, OverflowError) as error:
         sys.exit(
             f"argument {index}, {text}, is no {dtype} {'array' if shape else 'number'}: {error}"
         )
 
 
-def agrees(got: Any, wanted: Any) -> bool:
-    scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-    return bool(np.allclose(got, wanted, rtol=0, atol=TOLERANCE * scale, equal_nan=True))
+def agrees(got: Any, wanted: Any, before: Any) -> bool:
+    written = np.abs(wanted[np.isfinite(wanted) & (wanted != before) & (wanted != 0)])
+    typical = np.quantile(written, 0.25) if written.size else 0
+    return bool(np.allclose(got, wanted, rtol=TOLERANCE, atol=TOLERANCE * typical, equal_nan=True))
 
 
 def main() -> int:
@@ -196,10 +201,11 @@ def main() -> int:
         print(f"argument {index}: {arguments[index][0]:.3g} s at {program['clock_hz']:.3g} Hz")
     if wanted is None:
         return 0
+    before = [argument.copy() for argument in wanted]
     with np.errstate(all="ignore"):
         evaluate(program["source"], wanted, {})
     fields = [index for index, kind in enumerate(kinds) if kind == "field"]
-    wrong = [index for index in fields if not agrees(arguments[index], wanted[index])]
+    wrong = [i for i in fields if not agrees(arguments[i], wanted[i], before[i])]
     print(f"FAILED: arguments {wrong} differ from NumPy's result" if wrong else "SUCCESS!")
     return 1 if wrong else 0
 
