@@ -32,6 +32,12 @@ def read_text(path: Path) -> str:
     return decode(read_bytes(path), str(path))
 
 
+def require_writable(path: Path) -> None:
+    """Replacing a file needs only its folder's permission, so its own is checked here."""
+    if path.is_file() and not (path.stat().st_mode & 0o222 and os.access(path, os.W_OK)):
+        raise InputError(f"{path}: cannot write it: it is read-only")
+
+
 def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode())
 
@@ -43,6 +49,7 @@ def write_bytes(path: Path, data: bytes) -> None:
             path.write_bytes(data)
             return
         real = path.resolve()
+        require_writable(path)
         with tempfile.TemporaryDirectory(dir=real.parent, prefix=".tilesat-") as folder:
             draft = Path(folder, "draft")
             draft.write_bytes(data)

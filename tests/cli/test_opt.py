@@ -114,7 +114,7 @@ def test_each_part_of_a_split_file_stands_alone(folder):
 def test_llvm_and_csl_are_emitted(folder):
     assert "define" in cli("opt", "a.mlir", "--emit", "LLVM").out
     assert cli("opt", HEAT, "--target", "wse3", "--emit", "csl", "-o", "out/heat").status == 0
-    files = {path.name: path.read_text() for path in (folder / "out/heat").iterdir()}
+    files = {path.name: path.read_text() for path in (folder / "out/heat").glob("[!.]*")}
     assert files == tilesat.optimize(HEAT, target="wse3").csl
 
 

@@ -39,7 +39,7 @@ REFUSED = {
         **dict.fromkeys("abcdefghijk", 2),
     ).text,
     "no loop to schedule": einsum("->", COPY).text,
-    "it has no loop": SQUARE.replace("16", "0"),
+    "it has no iterations": SQUARE.replace("16", "0"),
 }
 
 

@@ -44,7 +44,9 @@ def test_a_report_is_a_config_and_holds_a_target(release, tmp_path):
     assert cli("opt", MATMUL, *FLAGS, "--config", release / "report.json").out == replayed.mlir
 
     (target := tmp_path / "target.json").write_text(json.dumps(report["target"]))
-    assert tilesat.optimize(MATMUL, target=target).report["target"] == report["target"]
+    assert tilesat.optimize(MATMUL, target=target).report["target"] == report["target"] | {
+        "format": 2
+    }
 
 
 def test_a_target_file_is_read(release):

@@ -32,8 +32,8 @@ def test_a_file_changes_only_what_it_names(encoding, tmp_path):
     ("contents", "message"),
     [
         ('{\n"format": 1,,}', r"mine.json:2: a target file is JSON"),
-        ([], 'has "format": 1'),
-        ({"format": 2}, "its format is 2, but this tilesat reads format 1"),
+        ([], 'has "format": 2'),
+        ({"format": 3}, "has format 3, and this tilesat reads formats 1 to 2"),
         ({"format": 1, "base": "avx3"}, "unknown base 'avx3'; did you mean 'avx2'"),
         ({"format": 1, "regsters": 8}, "did you mean 'registers'"),
         ({"format": 1, "registers": 0}, '"registers" must be a positive whole number'),
@@ -80,14 +80,37 @@ def test_a_host_that_tells_nothing_of_its_caches(machine, core, features, unit):
     assert len(target.caches) == 3
 
 
-def test_caches_come_from_sysfs(tmp_path):
-    entries = [("Data", 1, "48K", 12), ("Instruction", 1, "32K", 8), ("Unified", 2, "2M", 0)]
+def list_caches(root, core, *entries):
     for number, entry in enumerate(entries):
-        (folder := tmp_path / f"index{number}").mkdir()
+        (folder := root / f"cpu{core}/cache/index{number}").mkdir(parents=True)
         for name, value in zip(
-            ("type", "level", "size", "ways_of_associativity"), entry, strict=True
+            ("type", "level", "size", "ways_of_associativity"), entry, strict=False
         ):
             (folder / name).write_text(f"{value}\n")
-    (tmp_path / "index3").mkdir()  # a level with its files missing
-    target = describe_host("aarch64", "generic", [], linux_caches(tmp_path))
+
+
+def test_caches_are_those_of_the_cores_that_we_may_run_on(tmp_path):
+    list_caches(tmp_path, 0, ("Data", 1, "16K", 4))
+    list_caches(
+        tmp_path,
+        1,
+        ("Data", 1, "48K", 12),
+        ("Instruction", 1, "32K", 8),
+        ("Unified", 2, "2M", 0),
+        (),
+    )
+    list_caches(tmp_path, 2, ("Data", 1, "64K", 8), ("Unified", 2, "4M", 16))
+    target = describe_host("aarch64", "generic", [], linux_caches({1, 2}, tmp_path))
     assert [(cache.size, cache.ways) for cache in target.caches] == [(49152, 12), (2**21, 8)]
+
+
+def test_a_level_without_a_size_keeps_its_built_in_one(tmp_path):
+    list_caches(tmp_path, 0, ("Data", 1, "48K", 12), ("Unified", 2), ("Unified", 3, "", 16))
+    target = describe_host("x86_64", "generic", ["avx2"], linux_caches({0}, tmp_path))
+    assert target.caches[1:] == BUILT_IN["avx2"].caches[1:]
+
+
+def test_a_core_is_known_by_its_features_and_not_its_name():
+    zen4 = ["avx2", "fma", "sse4a", "sha", "clwb", "avx512f"]
+    assert describe_host("x86_64", "generic", zen4, {}).fma_ports == 1
+    assert describe_host("x86_64", "znver4", ["avx2", "fma"], {}).fma_ports == 2

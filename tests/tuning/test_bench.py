@@ -3,8 +3,10 @@ import pytest
 
 import tilesat
 from tilesat.ir.reading import parse
+from tilesat.native.entries import entry_function
 from tilesat.tuning.arguments import Arguments
 from tilesat.tuning.bench import Bench, Program, Workload
+from tilesat.tuning.samples import delicate_arguments
 
 SUM = """\
 func.func @sum(%x: memref<?xf32>, %s: memref<f32>) {
@@ -56,6 +58,62 @@ def test_a_sum_that_cancels_may_be_reordered_only_under_fast_math(
     bench.load(Workload.of(tilesat.explore(source, fast_math=fast_math), None, arguments))
     bench.compile(Program(program, {}))
     assert (bench.check() is None) == passes
+
+
+def binary(type, op, size=""):
+    whole = f"tensor<{size}x{type}>" if size else type
+    return f"""func.func @f(%a: {whole}, %b: {whole}, %unused: memref<1xf32>) -> {whole} {{
+      %one = arith.constant {"dense<1>" if size else "1"} : {whole}
+      {op.replace("T", whole)}
+      return %r : {whole}
+    }}""".replace("constant 1 : f", "constant 1.0 : f")
+
+
+@pytest.mark.parametrize(
+    ("source", "program"),
+    [
+        (binary("i32", "%r = arith.addi %a, %b : T"), binary("i32", "%r = arith.subi %a, %b : T")),
+        (
+            binary("i8", "%r = arith.minsi %a, %b : T", 4),
+            binary("i8", "%r = arith.minui %a, %b : T", 4),
+        ),
+        (
+            binary("i64", "%r = arith.addi %a, %one : T", 4),
+            binary("i64", "%s = arith.addi %a, %one : T\n%r = arith.maxsi %s, %a : T", 4),
+        ),
+        (
+            binary("f32", "%r = arith.maximumf %a, %b : T"),
+            binary("f32", "%r = arith.maxnumf %a, %b : T"),
+        ),
+    ],
+    ids=["a scalar of 0", "negative", "overflow", "not a number"],
+)
+def test_a_difference_on_unusual_values_is_found(source, program):
+    bench = Bench()
+    bench.load(Workload.of(tilesat.explore(source), None, ()))
+    bench.compile(Program(source, {}))
+    assert bench.check() is None
+    bench.compile(Program(program, {}))
+    assert "but the input gives" in bench.check()
+
+
+def test_only_harmless_arguments_get_wild_values():
+    module = parse("""
+      func.func private @at(%m: memref<8xf32>, %i: i32) -> f32 {
+        %j = arith.index_cast %i : i32 to index
+        %x = memref.load %m[%j] : memref<8xf32>
+        return %x : f32
+      }
+      func.func @f(%m: memref<8xf32>, %places: memref<i32>, %n: i32, %d: i32, %w: i32, %p: i32)
+          -> (f32, i32, i32) {
+        memref.store %p, %places[] : memref<i32>
+        %i = memref.load %places[] : memref<i32>
+        %x = func.call @at(%m, %i) : (memref<8xf32>, i32) -> f32
+        %q = arith.divsi %n, %d : i32
+        %s = arith.addi %w, %w overflow<nsw> : i32
+        return %x, %q, %s : f32, i32, i32
+      }""")
+    assert delicate_arguments(entry_function(module, "f")) == {1, 3, 4, 5}
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from tilesat import InputError
 from tilesat.tuning import command
 from tilesat.tuning.bench import Program
-from tilesat.tuning.worker import Failure
+from tilesat.worker import Failure
 
 PROGRAM = Program("// 0.25\n", {"layout.csl": "3 ms"})
 

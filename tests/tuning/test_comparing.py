@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tilesat.tuning.comparing import difference, spread
+from tilesat.tuning.comparing import difference, widened
 
 NAN, INF = float("nan"), float("inf")
 
@@ -21,7 +21,9 @@ def test_exactness_counts_the_last_bit_and_the_sign_of_zero():
 @pytest.mark.parametrize(
     ("got", "want", "same"),
     [
-        (outcome(100.001, 0.001), outcome(100, 0), True),
+        (outcome(100.001, 1e-6), outcome(100, 0), True),
+        (outcome(100, 0.001), outcome(100, 0), False),
+        (outcome(1e20, 1e20, -1.79e9), outcome(1e20, 1e20, 2.5e9), False),
         (outcome(100.1, 0), outcome(100, 0), False),
         (outcome(INF, NAN, 1), outcome(INF, NAN, 1), True),
         (outcome(INF, 2), outcome(INF, 1), False),
@@ -39,8 +41,9 @@ def test_reassociation_may_move_only_floats_and_only_a_little(got, want, same):
 
 
 def test_a_program_that_magnifies_rounding_gets_more_room():
-    want = outcome(0.001)
-    noise = spread([outcome(0.0012), outcome(0.0009)], want)
-    assert difference(outcome(0.0015), want, {}) is not None
-    assert difference(outcome(0.0015), want, noise) is None
-    assert difference(outcome(0.01), want, noise) is not None
+    want = outcome(0.001, 0.001)
+    noise = widened(widened({}, outcome(0.0012, 0.001), want), outcome(0.0009, 0.001), want)
+    assert difference(outcome(0.0015, 0.001), want, {}) is not None
+    assert difference(outcome(0.0015, 0.001), want, noise) is None
+    assert difference(outcome(0.01, 0.001), want, noise) is not None
+    assert difference(outcome(0.001, 0.0015), want, noise) is not None

@@ -19,9 +19,10 @@ TRIALS = [
 
 
 def resume(path, header):
-    trials = log.read(path, header)
+    if found := log.read(path):
+        log.require_same(path, found.header, header, "name another log")
     log.prepare(path, header)
-    return trials
+    return found.trials if found else []
 
 
 @pytest.fixture
@@ -84,7 +85,7 @@ def test_the_program_may_be_renamed(path):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"format": 1, "source"', '"format": 2, "source"', ":1: the log has format 2"),
+        ('"format": 2, "source"', '"format": 3, "source"', ":1: the log has format 3"),
         ('"options"', '"lost"', ":1: the header is damaged"),
         ('"measured": 0.5', '"measured": "0.5"', ":2: this line is not a trial"),
         ('"measured": 0.5', '"measured": NaN', ":2: this line is not a trial"),

@@ -7,6 +7,7 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
 from operator import attrgetter
 
@@ -17,7 +18,8 @@ from distributed import Client, LocalCluster
 
 import tilesat
 from tests.support.command import COMMAND, ENVIRONMENT, ROOT, cli, matmul
-from tilesat.tuning.bench import Program
+from tilesat.tuning.bench import Program, Workload
+from tilesat.tuning.measuring import Method
 
 QUICK = {"check": False, "progress": False}
 MODEL = attrgetter("cost")
@@ -56,7 +58,7 @@ def replace_programs(monkeypatch, *texts):
 
 
 def trials_in(log):
-    return [json.loads(line) for line in log.read_text().splitlines()[1:]]
+    return [json.loads(line) for line in log.read_text().splitlines() if '"status"' in line]
 
 
 def wait_until(condition):
@@ -240,6 +242,76 @@ def test_a_dask_cluster_survives_a_worker_killed_in_mid_trial(space, tmp_path):
     assert [trial.status for trial in best.trials] == ["ok"] * 5
     assert json.loads(marker.read_text()) in [trial.config for trial in best.trials]
     assert native.out.startswith("best of 2 trials (2 ok)")
+
+
+def test_without_dask_workers_it_says_so_and_without_the_scheduler_how_to_resume(tmp_path):
+    (source := tmp_path / "a.mlir").write_text(matmul())
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=0, **local) as cluster:
+        words = [
+            "tune",
+            source,
+            "--log",
+            tmp_path / "log",
+            "--scheduler",
+            cluster.scheduler_address,
+        ]
+        tuner = subprocess.Popen(
+            [*COMMAND, *words], env=ENVIRONMENT, stderr=subprocess.PIPE, text=True
+        )
+        assert "has no workers" in tuner.stderr.readline()
+    said = tuner.communicate(timeout=200)[1]
+    assert tuner.returncode == 1
+    assert "run this again to resume" in said
+    assert "Traceback" not in said
+
+
+def test_two_tuners_share_a_log_and_its_budget(space, tmp_path):
+    def tune(_):
+        slow = lambda candidate: time.sleep(0.05) or candidate.cost  # noqa: E731
+        return tilesat.tune(space, slow, 5, tmp_path / "run.jsonl", **QUICK).config
+
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(tune, range(2))
+    assert first == second
+    assert len({trial["program"] for trial in trials_in(tmp_path / "run.jsonl")}) == 5
+    assert len(trials_in(tmp_path / "run.jsonl")) == 5
+
+
+def test_dynamic_sizes_are_asked_for(tmp_path):
+    space, log = tilesat.explore(matmul("?", "?", "?"), noalias=True), tmp_path / "run.jsonl"
+    with pytest.raises(tilesat.InputError, match="arg0, arg1, arg2 are dynamic"):
+        tilesat.tune(space, budget=1, log=log)
+    tilesat.tune(space, budget=1, log=log, sizes=[8, 16, 16, 32, 8, 32], progress=False)
+    assert tilesat.tune(space, budget=2, log=log, progress=False).trials[1].status == "ok"
+    with pytest.raises(tilesat.InputError, match="it was made with sizes="):
+        tilesat.tune(space, budget=3, log=log, sizes=64)
+
+
+@pytest.mark.parametrize(("challenger", "wins"), [([0.9, 1.1, 1.0], False), ([0.9] * 3, True)])
+def test_a_lucky_trial_must_beat_the_models_choice_again(
+    space, tmp_path, monkeypatch, challenger, wins
+):
+    times = iter([1.0, 0.5])
+
+    def lucky(self, blank, *_):
+        return replace(blank, measured=next(times))
+
+    monkeypatch.setattr(Method, "_trial", lucky)
+    monkeypatch.setattr(Method, "race", lambda *_: [[1.0, time] for time in challenger * 3])
+    log, source = tmp_path / "run.jsonl", tmp_path / "a.mlir"
+    tuned = tilesat.tune(space, budget=2, log=log, **QUICK)
+    assert (tuned.config != space.best().config) == wins
+    assert (tuned.measured, tuned.untuned) == (0.9 if wins else 1.0, 1.0)
+    source.write_text(matmul())
+    assert cli("opt", source, "--fast-math", "--noalias", "--log", log).out == tuned.mlir
+
+
+def test_a_race_times_each_program_in_each_round(space):
+    method = Method.of(Workload.of(space, None, ()), None, False, 60, True)
+    rounds = method.race([Program.of(candidate) for candidate in space.top(2)])
+    assert np.shape(rounds) == (9, 2)
+    assert np.min(rounds) > 0
 
 
 @pytest.mark.parametrize(

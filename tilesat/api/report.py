@@ -15,10 +15,9 @@ from tilesat.api.source import Source
 from tilesat.egraph.engine.graph import Graph
 from tilesat.extract.search import Plan
 from tilesat.options import Options
+from tilesat.stored import FORMAT
 from tilesat.text import read_text
 from tilesat.version import VERSION
-
-FORMAT = 1
 
 
 def build(source: Source, options: Options, saturated: Saturated, plan: Plan) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from tilesat.api.source import Source
 from tilesat.api.space import Candidate
 from tilesat.cli import inputs
 from tilesat.cli.outputs import emit, emit_json, note
+from tilesat.cli.overwriting import write_folder
 from tilesat.errors import Infeasible, InputError
 from tilesat.ir.reading import split_input
 
@@ -58,12 +59,7 @@ def _emit_files(files: dict[str, str], folder: Path | None) -> None:
     if folder is None or str(folder) == "-":
         emit("".join(f"// ----- {name}\n{text}" for name, text in files.items()))
         return
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot make this folder: {error.strerror}") from None
-    for name, text in files.items():
-        emit(text, folder / name)
+    write_folder(folder, files)
     note(f"wrote {', '.join(files)} in {folder}")
 
 

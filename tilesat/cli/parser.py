@@ -123,6 +123,11 @@ def _add_call(command: ArgumentParser) -> None:
         default=[],
         help="the next argument: a .npy file, a number, or _ for random data, as the rest get",
     )
+    command.add_argument(
+        "--sizes",
+        metavar="N,...",
+        help="the size of every ? in the random arrays, or of each in turn",
+    )
 
 
 def _opt(command: ArgumentParser) -> None:

@@ -3,6 +3,7 @@
 import io
 import sys
 from argparse import Namespace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,10 @@ from tilesat.cli import inputs
 from tilesat.cli.outputs import emit, emit_json, note
 from tilesat.errors import Error
 from tilesat.text import write_bytes
-from tilesat.tuning.bench import Program, Workload
+from tilesat.tuning.bench import Bench, Program, Workload
 from tilesat.tuning.comparing import Outcome, describe
 from tilesat.tuning.progress import duration
-from tilesat.tuning.worker import Failure, Worker
+from tilesat.worker import Failure, Worker
 
 _LISTED = 1000  # JSON holds the values of an array up to this size
 
@@ -23,10 +24,11 @@ _LISTED = 1000  # JSON holds the values of an array up to this size
 def main(args: Namespace) -> None:
     arguments = inputs.arguments(args)
     # What the program itself prints must not get into the JSON.
-    with Worker(stdout=2 if args.json else None) as worker:
+    with Worker(Bench, stdout=2 if args.json else None) as worker:
         best = inputs.best(args)
-        if guesses := worker.call("load", Workload.of(best._space, args.entry, arguments)):
-            note(f"{', '.join(guesses)}; --arg gives other arguments")
+        workload = Workload.of(best._space, args.entry, arguments, args.sizes)
+        if guesses := [*chain(*worker.call("load", workload))]:
+            note(f"{', '.join(guesses)}; --arg and --sizes give other arguments")
         summary: dict[str, Any] = {}
         try:
             worker.call("compile", Program.of(best))

@@ -24,6 +24,7 @@ def main(args: Namespace) -> None:
             executor,
             entry=args.entry,
             arguments=inputs.arguments(args),
+            sizes=args.sizes,
             check=not args.no_check,
             timeout=args.timeout,
             lock=not args.no_lock,
@@ -41,8 +42,10 @@ def main(args: Namespace) -> None:
     counts = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
     line = f"best of {len(best.trials)} trials ({counts}): {duration(best.measured, unit)}"
     models = space.best().config
-    if first := next((t.measured for t in best.trials if t.config == models), None):
-        line += f"; the cost model's choice took {duration(first, unit)}"
+    if best.config == models:
+        line += "; it is the cost model's choice"
+    elif best.untuned is not None:
+        line += f"; the cost model's choice took {duration(best.untuned, unit)}"
     rows = [
         {"knob": name, "tuned": str(value), "model": str(models[name])}
         for name, value in best.config.items()

@@ -24,6 +24,7 @@ class Explanation:
     ranking: list[dict[str, Any]]
     rules: list[dict[str, Any]]  # those that matched, by how many nodes each made
     trials: list[Trial]
+    best_trial: Trial | None
     unit: str  # of the trials
     # What only a page or JSON shows:
     before: str
@@ -66,6 +67,7 @@ def gather(chosen: Candidate, log: Log | None, pictures: bool) -> Explanation:
         ranking(space.top(_RANKED), chosen),
         rules,
         log.trials if log else [],
+        log.best() if log else None,
         log.header.get("measure", {}).get("unit", "seconds") if log else "",
         before,
         after,

@@ -7,7 +7,6 @@ from typing import Any
 from tilesat.explain.facts import Explanation
 from tilesat.explain.tables import WIDTH, table_text
 from tilesat.extract.search import Decision
-from tilesat.tuning.log import fastest
 from tilesat.tuning.progress import duration
 
 NO_CHANGE = "Nothing: no equal program that the rules found costs less."
@@ -50,11 +49,12 @@ def growth(facts: Explanation) -> str:
 
 
 def tuning(facts: Explanation) -> str:
-    best = fastest(facts.trials)
+    best = facts.best_trial
     if best is None:
         return f"None of {len(facts.trials)} trials succeeded."
+    number = [trial.config for trial in facts.trials].index(best.config) + 1
     return (
-        f"The best of {len(facts.trials)} trials was number {facts.trials.index(best) + 1}, which"
+        f"The best of {len(facts.trials)} trials was number {number}, which"
         f" took {duration(best.measured or 0, facts.unit)}."
     )
 

@@ -3,9 +3,9 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from tilesat.stored import FORMAT
 from tilesat.targets.costs import Costs
 
-FORMAT = 1
 KIB, MIB = 2**10, 2**20
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from tilesat.errors import InputError, unknown
+from tilesat.stored import FORMAT, check_format
 from tilesat.targets.costs import Costs
-from tilesat.targets.cpu import BUILT_IN, FORMAT, Cache, CpuTarget
+from tilesat.targets.cpu import BUILT_IN, Cache, CpuTarget
 from tilesat.targets.host import host_target
 from tilesat.text import read_text
 
@@ -36,8 +37,7 @@ def _number(text: str) -> int | float:
 def _target(data: Any, name: str) -> CpuTarget:
     if not isinstance(data, dict) or "format" not in data:
         raise InputError(f'a target file is a JSON object that has "format": {FORMAT}')
-    if (version := data.pop("format")) != FORMAT:
-        raise InputError(f"its format is {version!r}, but this tilesat reads format {FORMAT}")
+    check_format(data.pop("format"), "the target")
     base_name = str(data.pop("base", "avx2")).lower()
     if base_name != "cpu" and base_name not in BUILT_IN:
         raise unknown("base", base_name, ["cpu", *BUILT_IN])

@@ -1,11 +1,13 @@
 """Describing this machine: its vector unit from LLVM, and its caches from the system."""
 
+import os
 import platform
 import subprocess
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import cache
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +17,26 @@ Geometry = Mapping[int, Mapping[str, int]]
 """For each cache level, from 1, the fields of its `Cache` that the system tells."""
 
 _ZEN = {"vector_ports": 4, "shuffle_ports": 2, "issue_width": 6}
-_WIDE_INTEL = {"shuffle_ports": 2, "issue_width": 6}
+_HALVED_ZEN = {
+    **_ZEN,
+    "fma_ports": 1,
+    "vector_ports": 2,
+    "load_ports": 1,
+}  # a vector takes two turns
 _WIDE_ARM = {"fma_ports": 4, "vector_ports": 4, "load_ports": 3, "store_ports": 2, "issue_width": 8}
 
-# How a core differs from the built-in target for its vector unit, by the start of LLVM's name.
-_CORES: Mapping[str, Mapping[str, Any]] = {
-    "znver1": {**_ZEN, "fma_ports": 1, "vector_ports": 2, "load_ports": 1},  # 256 bits in halves
-    "znver4": {**_ZEN, "fma_ports": 1, "vector_ports": 2, "load_ports": 1},  # 512 bits in halves
-    "znver": _ZEN,
-    "alderlake": {**_WIDE_INTEL, "load_ports": 3, "store_ports": 2},
-    "raptorlake": {**_WIDE_INTEL, "load_ports": 3, "store_ports": 2},
-    "sapphirerapids": {"issue_width": 6, "vector_ports": 2},
-    "emeraldrapids": {"issue_width": 6, "vector_ports": 2},
-    "graniterapids": {"issue_width": 6, "vector_ports": 2},
+# How an x86 core differs from the built-in target for its vector unit. The first entry whose
+# features it has applies. A virtual machine's model name often says nothing, or the wrong thing.
+_X86_CORES: Mapping[tuple[str, ...], Mapping[str, Any]] = {
+    ("sse4a", "avx512f", "movdiri"): _ZEN,  # Zen 5
+    ("sse4a", "avx512f"): _HALVED_ZEN,  # Zen 4
+    ("sse4a", "clwb"): _ZEN,  # Zen 2 and 3
+    ("sse4a", "sha"): _HALVED_ZEN,  # Zen 1
+    ("serialize", "avx512f"): {"issue_width": 6, "vector_ports": 2},  # Sapphire Rapids and later
+    ("serialize",): {"shuffle_ports": 2, "issue_width": 6, "load_ports": 3, "store_ports": 2},
+}
+# The features of an Arm core do not tell how wide it is, so these go by the start of LLVM's name.
+_ARM_CORES: Mapping[str, Mapping[str, Any]] = {
     "apple": {**_WIDE_ARM, "line_bytes": 128, "page_bytes": 16 * KIB, "memory_bandwidth": 16.0},
     "neoverse-v": _WIDE_ARM,
 }
@@ -41,7 +50,11 @@ def host_target() -> CpuTarget:
         features = [name for name, on in binding.get_host_cpu_features().items() if on]
     except RuntimeError:  # LLVM cannot tell on every system
         features = []
-    geometry = _macos_caches() if sys.platform == "darwin" else linux_caches()
+    geometry: Geometry = {}
+    if sys.platform == "darwin":
+        geometry = _macos_caches()
+    elif sys.platform == "linux":
+        geometry = linux_caches(os.sched_getaffinity(0))
     return describe_host(platform.machine(), binding.get_host_cpu_name(), features, geometry)
 
 
@@ -55,7 +68,9 @@ def describe_host(
         base = replace(BUILT_IN["avx2"], fma="fma" in features)
     else:
         base = BUILT_IN["neon" if machine.lower() in ("arm64", "aarch64") else "sse"]
-    changes = next((known for start, known in _CORES.items() if core.startswith(start)), {})
+    matches = [known for needs, known in _X86_CORES.items() if {*needs} <= {*features}]
+    matches += [known for start, known in _ARM_CORES.items() if core.startswith(start)]
+    changes = matches[0] if matches else {}
     caches = tuple(
         replace(usual, **geometry.get(level, {}))
         for level, usual in enumerate(base.caches, 1)
@@ -64,22 +79,30 @@ def describe_host(
     return replace(base, name=f"cpu ({core})", caches=caches, **changes)
 
 
-def linux_caches(folder: Path = Path("/sys/devices/system/cpu/cpu0/cache")) -> Geometry:
-    """The data caches that sysfs lists; none on another system."""
-    found = {}
-    for index in sorted(folder.glob("index*")):
-        try:
-            kind, level, size, ways = (
-                (index / name).read_text("ascii").strip()
-                for name in ("type", "level", "size", "ways_of_associativity")
-            )
-            unit = {"K": KIB, "M": MIB}.get(size[-1:], 1)
-            known = {"size": int(size.rstrip("KM")) * unit, "ways": int(ways)}
-            if kind != "Instruction" and known["size"]:
-                found[int(level)] = {key: value for key, value in known.items() if value}
-        except (OSError, ValueError):  # containers and some Arm boards leave files out
-            continue
-    return found
+def linux_caches(cores: Iterable[int], folder: Path = Path("/sys/devices/system/cpu")) -> Geometry:
+    """The data caches that sysfs lists for these cores. Where they differ, the smallest."""
+    found: dict[int, list[dict[str, int]]] = {}
+    for core in sorted(cores):
+        for index in sorted(folder.glob(f"cpu{core}/cache/index*")):
+            level, size = _number(index / "level"), _number(index / "size")
+            if level and _word(index / "type") != "Instruction":
+                known = {"size": size, "ways": _number(index / "ways_of_associativity")}
+                found.setdefault(level, []).append({k: v for k, v in known.items() if v})
+    return {level: min(each, key=lambda c: c.get("size", inf)) for level, each in found.items()}
+
+
+def _word(path: Path) -> str:
+    try:
+        return path.read_text("ascii").strip()
+    except (OSError, ValueError):  # containers and some Arm boards leave files out
+        return ""
+
+
+def _number(path: Path) -> int:
+    """The number in a file, such as 48K, or 0 if it has none."""
+    word = _word(path)
+    digits = word.rstrip("KM")
+    return int(digits) * {"K": KIB, "M": MIB}.get(word[-1], 1) if digits.isdigit() else 0
 
 
 def _macos_caches() -> Geometry:

@@ -23,6 +23,9 @@ class Tuned(Candidate):
     measured: float
     """Its time in seconds, or in modelled cycles if the simulator measured it."""
 
+    untuned: float | None
+    """The time of the cost model's choice, if that was measured."""
+
     trials: list[Trial]
     """Every trial, in the order that they finished, with those that the log already held."""
 
@@ -36,6 +39,7 @@ def tune(
     *,
     entry: str | None = None,
     arguments: Sequence[Any] = (),
+    sizes: int | Sequence[int] | None = None,
     check: bool = True,
     timeout: float = 120,
     lock: bool = True,
@@ -45,7 +49,8 @@ def tune(
     """Measure up to `budget` programs of `space`, and return the fastest.
 
     It starts with the cost model's shortlist, refits the ranking after each measurement, and
-    explores beyond it. A crash, a hang or a wrong result is one failed trial.
+    explores beyond it. A crash, a hang or a wrong result is one failed trial. If it times native
+    code itself, the fastest few then race the cost model's choice, which stays unless it loses.
 
     Args:
         measure: `measure(candidate) -> seconds`, or a shell command that prints the seconds that
@@ -56,6 +61,7 @@ def tune(
         executor: Runs the trials: any `concurrent.futures.Executor`, or a Dask client.
         entry: The function to run, if the module has several.
         arguments: Its arguments. Those left out, or None, get seeded random data.
+        sizes: The size of every `?` in those random arrays, or of each in turn. Timing needs it.
         check: Compare each candidate's results with those of the input program.
         timeout: Seconds after which compiling, checking, timing or a command is given up.
         lock: Time one trial at once on each machine. Turn it off if `measure` times elsewhere.
@@ -66,13 +72,15 @@ def tune(
         InputError: An argument is wrong, or the log is of another program or target.
         Error: No trial succeeded.
     """
+    from tilesat.tuning.bench import Workload
     from tilesat.tuning.measuring import Method
     from tilesat.tuning.tuner import run
 
     if not isinstance(space, Space):
         raise InputError(f"tune takes what tilesat.explore returns, not a {type(space).__name__}")
-    method = Method.of(space, measure, entry, arguments, check, seconds("timeout", timeout), lock)
-    winner, trials = run(
+    workload = Workload.of(space, entry, arguments, sizes)
+    method = Method.of(workload, measure, check, seconds("timeout", timeout), lock)
+    winner, untuned, trials = run(
         space,
         method,
         whole_number("budget", budget, least=1),
@@ -82,5 +90,5 @@ def tune(
         progress,
     )
     tuned = Tuned(space, space._plan(winner.config))
-    tuned.measured, tuned.trials = winner.measured or 0.0, trials
+    tuned.measured, tuned.untuned, tuned.trials = winner.measured or 0.0, untuned, trials
     return tuned

@@ -1,12 +1,13 @@
 """Arguments for a function: those that the user gave, and seeded random data for the rest."""
 
 import copy
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Iterator, Sequence
+from itertools import count, cycle
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.builtin import MemRefType, ModuleOp, TensorType
 from xdsl.ir import Attribute
 
 from tilesat.errors import InputError
@@ -15,20 +16,44 @@ from tilesat.native import types
 from tilesat.native.entries import entry_function
 from tilesat.native.parameters import dtype_of
 from tilesat.tuning.comparing import Outcome, describe, tolerance
+from tilesat.tuning.samples import delicate_arguments, tame, usual, wild
 
 _DYNAMIC_SIZE = 24  # every unknown size is the same, so that shapes which must agree do
 _ALIGNMENT = 64  # so that timings do not depend on where an array happens to start
 
 
+class Guesses(NamedTuple):
+    """What the types left open, and was made up, in words."""
+
+    sizes: list[str]
+    numbers: list[str]
+
+
 class Arguments:
-    def __init__(self, module: ModuleOp, entry: str | None, given: Sequence[Any]) -> None:
-        function = entry_function(module, entry)
+    def __init__(
+        self,
+        module: ModuleOp,
+        entry: str | None,
+        given: Sequence[Any],
+        sizes: Sequence[int] | None = None,
+    ) -> None:
+        """`sizes` has one size for all the `?`s of the made-up arrays, or one for each."""
+        self._function = function = entry_function(module, entry)
         self._types = list(function.regions[0].blocks[0].arg_types)
         if len(given) > len(self._types):
             name, count = types.attribute(function, "sym_name").data, len(self._types)
             raise InputError(f"@{name} takes {count} arguments, but {len(given)} were given")
         self.values: list[Any] = [*given, *[None] * (len(self._types) - len(given))]
-        self.guesses: list[str] = []  # what the types left open, and was made up
+        self.guesses = Guesses([], [])
+        self.made_up = [i for i, value in enumerate(self.values) if value is None]
+        shapes = [
+            types.shape_of(self._types[i]) for i in self.made_up if _is_ranked(self._types[i])
+        ]
+        dynamic = sum(shape.count(None) for shape in shapes)
+        if sizes is not None and len(sizes) not in (1, dynamic):
+            raise InputError(f"sizes has {len(sizes)} numbers, for {dynamic} dynamic sizes")
+        self._has_sizes, self._sizes = sizes is not None, cycle(sizes or [_DYNAMIC_SIZE])
+        self._least = min(sizes or [_DYNAMIC_SIZE])
         for i, type in enumerate(self._types):
             try:
                 if self.values[i] is None:
@@ -56,42 +81,69 @@ class Arguments:
     def named(self, values: list[Any]) -> Outcome:
         return {f"arg{i}": v for i, v in enumerate(values) if isinstance(v, np.ndarray)}
 
+    def summary(self) -> str:
+        """The made-up values, for a message."""
+        shown = (
+            np.array2string(np.ravel(self.values[i]), threshold=4, edgeitems=2)
+            for i in self.made_up
+        )
+        return ", ".join(
+            f"arg{i} = {' '.join(text.split())}"
+            for i, text in zip(self.made_up, shown, strict=True)
+        )
+
     def nudged(self, seed: int) -> Self:
         """The same arguments, but for the last few bits of each float."""
         random, other = np.random.default_rng(seed), copy.copy(self)
         other.values = list(self.values)
         for i, value in enumerate(self.values):
-            if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+            if isinstance(value, np.ndarray | np.floating) and value.dtype.kind == "f":
                 factor = 1 + random.uniform(-1, 1, value.shape) * tolerance(value.dtype) / 16
-                other.values[i] = np.asarray(value * factor, value.dtype)
+                nudged = np.asarray(value * factor, value.dtype)
+                other.values[i] = nudged if isinstance(value, np.ndarray) else nudged[()]
         return other
+
+    def variations(self, is_exact: bool) -> Iterator[Self]:
+        """Other values for what was made up: as wide a range of them as the program allows.
+
+        Unless `is_exact`, floats stay moderate, since another order could overflow elsewhere.
+        """
+        delicate = delicate_arguments(self._function) if self.made_up else set()
+        for seed in count(1) if self.made_up else ():
+            other = copy.copy(self)
+            other.values = list(self.values)
+            for i in self.made_up:
+                random, value = np.random.default_rng([seed, i]), np.asarray(self.values[i])
+                dtype = dtype_of(types.element_of(self._types[i]))
+                if i in delicate:
+                    array = tame(random, value.astype(dtype))
+                else:
+                    array = wild(random, value.shape, dtype, is_exact, has_edges=seed % 2 == 0)
+                other.values[i] = array if types.is_buffer(self._types[i]) else array[()]
+            yield other
 
     def _make_up(self, position: int, type: Attribute) -> Any:
         random = np.random.default_rng(position)
         dtype = dtype_of(types.element_of(type))
         if types.is_buffer(type):
             sizes = types.shape_of(type)
-            array = _random(random, [_DYNAMIC_SIZE if n is None else n for n in sizes], dtype)
-            if None in sizes:
-                self.guesses.append(f"arg{position} is {describe(array)}")
+            array = usual(random, [next(self._sizes) if n is None else n for n in sizes], dtype)
+            if None in sizes and not self._has_sizes:
+                self.guesses.sizes.append(f"arg{position} is {describe(array)}")
             return array
         if dtype.kind in "fc":
-            return _random(random, [], dtype)[()]
+            return usual(random, [], dtype)[()]
         # An integer may be a bound or an index, so it stays within every array.
         shapes = [types.shape_of(other) for other in self._types if types.is_buffer(other)]
         shapes += [value.shape for value in self.values if isinstance(value, np.ndarray)]
-        least = min([_DYNAMIC_SIZE, *(n for shape in shapes for n in shape if n is not None)])
+        least = min([self._least, *(n for shape in shapes for n in shape if n is not None)])
         value = True if dtype.kind == "b" else max(least - 1, 0)
-        self.guesses.append(f"arg{position} is {value}")
+        self.guesses.numbers.append(f"arg{position} is {value}")
         return value
 
 
-def _random(random: np.random.Generator, shape: list[int], dtype: np.dtype[Any]) -> NDArray[Any]:
-    if dtype.kind == "b":
-        return np.asarray(random.random(shape) < 0.5)
-    if dtype.kind in "iu":  # small and never zero, since they may be divisors, shifts or indices
-        return np.asarray(random.integers(1, 8, shape), dtype)
-    return np.asarray(random.standard_normal(shape), dtype)
+def _is_ranked(type: Attribute) -> bool:
+    return isinstance(type, TensorType | MemRefType)
 
 
 def _placed(value: NDArray[Any], type: Attribute) -> NDArray[Any]:

@@ -14,7 +14,7 @@ from pathlib import Path
 from tilesat.errors import InputError
 from tilesat.options import Config
 from tilesat.tuning.bench import Program
-from tilesat.tuning.worker import Failure, ending
+from tilesat.worker import Failure, ending
 
 _PLACEHOLDER = re.compile(r"(?<!\$)\{(file|dir|config)\}")
 _QUOTED_OR_NOT = re.compile(r"""'[^']*'|"(?:\\.|[^"\\])*"|(?:\\.|[^'"\\])+""", re.DOTALL)

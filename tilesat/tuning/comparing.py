@@ -1,6 +1,5 @@
 """Whether two runs computed the same."""
 
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,18 +9,19 @@ Outcome = dict[str, NDArray[Any]]
 """What a call left behind: "result0", … and its array arguments "arg0", …."""
 
 _NOISE_MARGIN = 8
+_FLOOR = 1 / 8  # of the tolerance, for a result such as 1 - tanh(9) that rounds to nothing
 
 
 def tolerance(dtype: np.dtype[Any]) -> float:
-    """How far reassociation may move a float, as a share of the largest in its array."""
+    """How far reassociation may move a float, as a share of its size."""
     return min(1000 * float(np.finfo(dtype).eps), 0.02) if dtype.kind in "fc" else 0.0
 
 
-def difference(got: Outcome, want: Outcome, noise: Mapping[str, float] | None) -> str | None:
+def difference(got: Outcome, want: Outcome, noise: Outcome | None) -> str | None:
     """Where `got` first differs, or None.
 
     Without `noise`, the bits must be the same, though any NaN is as good as another. With it, an
-    array may be off by its tolerance, or by a few times its entry in `noise`.
+    element may be off by its tolerance, or by a few times its own entry in `noise`.
     """
     if got.keys() != want.keys():
         return f"it gives {', '.join(got)}, but the input gives {', '.join(want)}"
@@ -30,10 +30,12 @@ def difference(got: Outcome, want: Outcome, noise: Mapping[str, float] | None) -
         if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
             return f"{name} is {describe(actual)}, but the input gives {describe(expected)}"
         same = (actual == expected) | ((actual != actual) & (expected != expected))
-        if noise is not None:
-            rounding = tolerance(expected.dtype) * _largest(expected)
-            slack = max(rounding, _NOISE_MARGIN * noise.get(name, 0.0))
-            same |= (_distance(actual, expected) <= slack) & (slack > 0)
+        if noise is not None and expected.dtype.kind in "fc":
+            sizes = _finite(np.abs(expected))
+            typical = min(1.0, float(np.median(sizes[sizes > 0]))) if sizes.any() else 0.0
+            rounding = tolerance(expected.dtype) * np.maximum(sizes, _FLOOR * typical)
+            slack = np.maximum(rounding, _NOISE_MARGIN * noise.get(name, np.zeros(())))
+            same |= _distance(actual, expected) <= slack
         elif expected.dtype.kind == "f":
             same &= (expected != 0) | (np.signbit(actual) == np.signbit(expected))
         if not np.all(same):
@@ -44,14 +46,13 @@ def difference(got: Outcome, want: Outcome, noise: Mapping[str, float] | None) -
     return None
 
 
-def spread(outcomes: Iterable[Outcome], centre: Outcome) -> dict[str, float]:
-    """For each array of floats, how far any of `outcomes` is from `centre`."""
-    found = dict.fromkeys(centre, 0.0)
-    for outcome in outcomes:
-        for name, array in centre.items():
-            if array.dtype.kind in "fc" and outcome[name].shape == array.shape:
-                found[name] = max(found[name], _largest(_distance(outcome[name], array)))
-    return found
+def widened(noise: Outcome, outcome: Outcome, centre: Outcome) -> Outcome:
+    """For each float, the larger of its `noise` and how far `outcome` is from `centre`."""
+    return {
+        name: np.maximum(noise.get(name, 0.0), _finite(_distance(outcome[name], array)))
+        for name, array in centre.items()
+        if array.dtype.kind in "fc" and outcome[name].shape == array.shape
+    }
 
 
 def describe(array: NDArray[Any]) -> str:
@@ -64,5 +65,5 @@ def _distance(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(np.abs(a.astype(wide) - b.astype(wide)))
 
 
-def _largest(array: NDArray[Any]) -> float:
-    return float(np.abs(array[np.isfinite(array)]).max(initial=0))
+def _finite(array: NDArray[Any]) -> NDArray[Any]:
+    return np.where(np.isfinite(array), array, 0)

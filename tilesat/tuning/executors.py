@@ -1,5 +1,6 @@
 """Where trials run: here, on any `concurrent.futures.Executor`, or on a Dask cluster."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
@@ -32,7 +33,9 @@ def as_executor(given: Any) -> Executor:
 def capacity(executor: Executor) -> int:
     """How many trials to keep running. More would be chosen on less knowledge, for no gain."""
     if client := getattr(executor, "_client", None):  # Dask's, whose workers come and go
-        return max(1, sum(client.nthreads().values()))
+        if client.status != "running":
+            raise ConnectionError("the Dask scheduler is gone")
+        return int(sum(client.nthreads().values()))
     return int(getattr(executor, "_max_workers", None) or os.cpu_count() or 1)
 
 
@@ -48,6 +51,9 @@ def dask_client(address: str) -> Iterator[Any]:
     except ImportError:
         raise InputError("--scheduler needs Dask: pip install distributed") from None
     connect: Any = Client
+    logging.getLogger("distributed").setLevel(
+        logging.CRITICAL + 1
+    )  # we name its failures ourselves
     try:
         client = connect(address, set_as_default=False)
     except ValueError as error:

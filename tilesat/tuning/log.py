@@ -1,4 +1,4 @@
-"""The tuning log: JSON Lines, with a header and then one line for each finished trial.
+"""The tuning log: JSON Lines, with a header and then one line for each finished trial or race.
 
 Each line reaches the disk in one write before the next trial is counted, so a kill can tear only
 the last one. Resuming drops such a fragment; no whole line is ever changed.
@@ -8,15 +8,16 @@ import json
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from tilesat import stored
 from tilesat.errors import InputError
 from tilesat.options import Choice
-from tilesat.text import decode, read_bytes, read_text, write_text
+from tilesat.text import decode, read_bytes, read_text, require_writable, write_text
 
-KIND, FORMAT = "tilesat-tuning-log", 1
+KIND = "tilesat-tuning-log"
 _HEADER_START = json.dumps({"kind": KIND})[:-1]
 
 
@@ -33,9 +34,26 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Race:
+    """The fastest trials, timed again in turns with the cost model's choice."""
+
+    winner: int  # a position among the trials
+    times: list[tuple[int, float]]  # for each such position; the model's choice comes first
+
+
+@dataclass
 class Log:
     header: dict[str, Any]
     trials: list[Trial]
+    race: Race | None = None  # if no trial has come after it
+
+    def best(self) -> Trial | None:
+        """The winner of the race, with its time there, or else the fastest trial."""
+        if self.race is None:
+            return fastest(self.trials)
+        return replace(
+            self.trials[self.race.winner], measured=dict(self.race.times)[self.race.winner]
+        )
 
 
 def fastest(trials: Iterable[Trial]) -> Trial | None:
@@ -55,39 +73,35 @@ def parse(text: str, path: Path) -> Log:
     (_, first), *rest = [
         (n, line) for n, line in enumerate(_whole(text).split("\n"), 1) if line.strip()
     ]
-    header = json.loads(first)
-    if header.get("format") != FORMAT:
-        raise InputError(
-            f"{path}:1: the log has format {header.get('format')!r}, and this tilesat reads"
-            f" format {FORMAT}; upgrade tilesat"
-        )
-    return Log(header, [_trial(line, f"{path}:{number}") for number, line in rest])
+    log = Log(stored.log_header(json.loads(first), f"{path}:1: the log"), [])
+    for number, line in rest:
+        if (race := _race(line, log.trials)) is None:
+            log.trials.append(_trial(line, f"{path}:{number}"))
+        log.race = race
+    return log
 
 
-def read(path: Path, header: Mapping[str, Any]) -> list[Trial]:
-    """The trials that the log holds, if it exists. It must be one of what `header` describes."""
-    text = read_text(path) if path.exists() else ""
-    if _is_unstarted(text):
-        return []
-    log = parse(text, path)
-    require_same(path, log.header, header, "tune with the same ones, or name another log")
-    return log.trials
+def read(path: Path | None) -> Log | None:
+    """What the log holds, if it has been started."""
+    text = read_text(path) if path and path.exists() else ""
+    return None if path is None or _is_unstarted(text) else parse(text, path)
 
 
 def prepare(path: Path, header: Mapping[str, Any]) -> None:
     """Make a log that `read` accepted ready for more trials."""
+    require_writable(path)
     data = read_bytes(path) if path.exists() else b""
     text = decode(data, str(path))
     if _is_unstarted(text):
-        write_text(path, json.dumps({"kind": KIND, "format": FORMAT, **header}) + "\n")
+        write_text(path, json.dumps({"kind": KIND, "format": stored.FORMAT, **header}) + "\n")
     elif _whole(text).encode() != data:  # torn, or saved again by an editor in its own encoding
         write_text(path, _whole(text))
 
 
-def append(path: Path, trial: Trial) -> None:
+def append(path: Path, record: Trial | Race) -> None:
     try:
         with path.open("ab") as file:
-            file.write(json.dumps(asdict(trial)).encode() + b"\n")
+            file.write(json.dumps(asdict(record)).encode() + b"\n")
             file.flush()
             os.fsync(file.fileno())
     except OSError as error:
@@ -120,10 +134,16 @@ def require_same(
 
 def _identity(header: Mapping[str, Any]) -> dict[str, Any]:
     """What decides which program a config names and what a measurement means. No path does."""
-    options, files = header["options"], header["rule_files"]
+    options, files, target = header["options"], header["rule_files"], header["target"]
+    # Fitted constants only move prices. The host's name stands for its caches.
+    kept = {
+        name: target.get(name) for name in ("name", "vector_bytes", "registers", "fma", "masks")
+    }
+    if not target["name"].startswith("cpu ("):
+        kept["caches"] = [cache["size"] for cache in target.get("caches", ())]
     return {
         "program": header["source"]["sha256"],
-        "target": header["target"],
+        "target": kept,
         **{name: options[name] for name in ("fast_math", "noalias", "tile", "threads")},
         "rules": [files.get(entry, entry) for entry in options["rules"]],
         **header.get("measure", {}),
@@ -163,6 +183,16 @@ def _trial(line: str, where: str) -> Trial:
         } if _is_time(measured) if status == "ok" else measured is None:
             return Trial(**{name: record[name] for name in names if name in record})
     raise InputError(f"{where}: this line is not a trial; mend or delete it")
+
+
+def _race(line: str, trials: list[Trial]) -> Race | None:
+    match _json(line):
+        case {"winner": int(winner), "times": list(pairs)}:
+            times = [(p[0], p[1]) for p in pairs if isinstance(p, list) and len(p) == 2]
+            known = [at for at, time in times if at in range(len(trials)) and _is_time(time)]
+            if winner in known and len(known) == len(pairs):
+                return Race(winner, times)
+    return None
 
 
 def _is_time(value: object) -> bool:

@@ -11,12 +11,13 @@ from functools import partial
 from typing import Any
 
 from tilesat.api import pipeline
-from tilesat.api.space import Candidate, Space
+from tilesat.api.space import Candidate
 from tilesat.errors import Error, InputError
 from tilesat.tuning import command, lock
-from tilesat.tuning.bench import Program, Workload
+from tilesat.tuning.arguments import Guesses
+from tilesat.tuning.bench import Bench, Program, Workload
 from tilesat.tuning.log import Trial
-from tilesat.tuning.worker import Failure, Worker, borrowed
+from tilesat.worker import Failure, Worker, borrowed
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,8 @@ class Method:
 
     @staticmethod
     def of(
-        space: Space,
+        workload: Workload,
         measure: Callable[[Candidate], float] | str | None,
-        entry: str | None,
-        arguments: Sequence[Any],
         check: bool,
         timeout: float,
         lock: bool,
@@ -44,13 +43,17 @@ class Method:
             command.check(measure)
         elif measure is not None and not callable(measure):
             raise InputError(f"measure must be a function or a command, not {measure!r}")
-        workload = Workload.of(space, entry, arguments)
-        simulated = pipeline.is_wse(space._options)
+        simulated = pipeline.is_wse(workload.options)
         return Method(workload, measure, simulated, check, timeout, lock)
 
     @property
     def unit(self) -> str:
         return pipeline.time_unit(self.workload.options) if self.measure is None else "seconds"
+
+    @property
+    def is_noisy(self) -> bool:
+        """Whether it reads the clock itself, so that it can time programs in turns."""
+        return self.measure is None and not self.simulated
 
     def describe(self) -> dict[str, Any]:
         """For the log: measurements that differ in any of these cannot be compared."""
@@ -60,13 +63,16 @@ class Method:
             "unit": self.unit,
             "entry": self.workload.entry,
             "arguments": self.workload.argument_shapes(),
+            "sizes": self.workload.sizes,
         }
 
     def rehearsed(self, warn: Callable[[str], None]) -> Method:
         """Run the input program first, so that its faults are not taken for failed trials."""
         try:
             if self.check or self.measure is None:
-                with borrowed() as worker, self._machine(alone=False):
+                with borrowed(Bench) as worker, self._machine(alone=False):
+                    if self.measure is None:
+                        _require_sizes(worker.call("load", self.workload), warn)
                     self._load(worker)
         except Error as error:
             if self.measure is None or self.workload.entry or self.workload.arguments:
@@ -79,16 +85,24 @@ class Method:
         """The trial, to be run anywhere. Only a user's function is sent the candidate itself."""
         return partial(self._trial, blank, program, candidate if callable(self.measure) else None)
 
+    def race(self, programs: Sequence[Program]) -> list[list[float]]:
+        """The seconds of each program in each of several rounds, in which they take turns."""
+        with borrowed(Bench) as worker, self._machine(alone=True):
+            worker.call("load", self.workload)
+            timeout = 20 * len(programs) * self.timeout
+            rounds: list[list[float]] = worker.call("race", programs, timeout=timeout)
+        return rounds
+
     def _trial(self, blank: Trial, program: Program, candidate: Candidate | None) -> Trial:
         trial = replace(blank, checked=self.check, host=platform.node())
         try:
             if self.measure is None:
-                with borrowed() as worker:
+                with borrowed(Bench) as worker:
                     self._prepare(worker, program)
                     with self._machine(alone=not self.simulated):
                         return replace(trial, measured=self._call(worker, "time"))
             if self.check:
-                with borrowed() as worker:
+                with borrowed(Bench) as worker:
                     self._prepare(worker, program)
             with self._machine(alone=True):
                 if isinstance(self.measure, str):
@@ -124,6 +138,18 @@ class Method:
 
     def _machine(self, *, alone: bool) -> AbstractContextManager[None]:
         return lock.machine(alone=alone) if self.lock else nullcontext()
+
+
+def _require_sizes(guesses: Guesses, warn: Callable[[str], None]) -> None:
+    """The fastest schedule depends on the sizes, so those are never made up."""
+    if guesses.sizes:
+        names = ", ".join(guess.split()[0] for guess in guesses.sizes)
+        raise InputError(
+            f"the sizes of {names} are dynamic, and the fastest program depends on them; "
+            "give them with --sizes or sizes=, or the arrays with --arg or arguments="
+        )
+    if guesses.numbers:
+        warn(f"timing with made-up numbers: {', '.join(guesses.numbers)}; --arg gives others")
 
 
 def _call_users(measure: Callable[[Any], float], candidate: Candidate | None) -> float:

@@ -1,5 +1,6 @@
 """Showing trials on standard error: a bar on a terminal, and elsewhere a line for each."""
 
+import sys
 from collections.abc import Sequence
 from typing import Self
 
@@ -17,6 +18,10 @@ def duration(value: float, unit: str) -> str:
         if value >= scale:
             return f"{value / scale:.4g} {name}"
     return f"{value / 1e-9:.4g} ns"
+
+
+def say(message: str) -> None:
+    print(f"tilesat: {message}", file=sys.stderr)
 
 
 class Progress:

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from tilesat import stored
 from tilesat.api import report
 from tilesat.api.source import Source
 from tilesat.errors import InputError
@@ -18,7 +19,7 @@ def load_config(path: Path, source: Source, options: Options) -> dict[str, Any]:
     if log.is_log(text):
         found = log.parse(text, path)
         log.require_same(path, found.header, report.setting(source, options), "pass the same ones")
-        if (best := log.fastest(found.trials)) is None:
+        if (best := found.best()) is None:
             raise InputError(f"{path}: no trial in it succeeded; run `tilesat tune` on it")
         return best.config
     if not text.strip():
@@ -33,9 +34,5 @@ def load_config(path: Path, source: Source, options: Options) -> dict[str, Any]:
         raise InputError(f'{path}:1: a config is a JSON object, {{"knob": value, ...}}')
     if not isinstance(data.get("config"), dict):
         return data
-    if data.get("format", report.FORMAT) != report.FORMAT:
-        raise InputError(
-            f"{path}:1: the report has format {data['format']!r}, and this tilesat reads"
-            f" format {report.FORMAT}; upgrade tilesat"
-        )
+    stored.check_format(data.get("format", stored.FORMAT), f"{path}:1: the report")
     return dict(data["config"])

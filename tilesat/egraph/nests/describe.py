@@ -30,6 +30,9 @@ def read_kernel(
         if any(_echoes(values, operands, number, other) for other in range(len(values))):
             operands[number] = replace(operand, is_echo=True)
     extents, dynamic = _extents(op, operands, target.costs.unknown_extent)
+    if 0 in extents:  # nothing is touched, so the operands need no price
+        body = Body((), (), ())
+        return Kernel((1,) * len(extents), frozenset(), (), body, refusal="it has no iterations")
     if (foreign := foreign_op(op.body)) is not None:
         steps = tuple(Step(each.name, (), 8) for each in list(op.body.walk())[:-1])
         body = Body(steps, (), ("",) * len(op.outputs))
@@ -121,7 +124,7 @@ def _unsupported(op: Structured, kernel: Kernel) -> str:
         return "an indexing map has symbols"
     if not all(bounding_axes(op, dim) for dim in range(len(kernel.extents))):
         return "no operand gives the extent of one of its loops"
-    if 0 in kernel.extents or not kernel.dims or not kernel.outputs:
+    if not kernel.dims or not kernel.outputs:
         return "it has no loop to schedule"
     return ""
 

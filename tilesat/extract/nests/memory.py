@@ -80,7 +80,7 @@ class MemoryModel:
         """Cycles [cache missed, loop] of the loops from each `outer` box to its `inner` one."""
         cycles = np.zeros((len(self._per_byte), len(outer)))
         per_byte = self._per_byte * self._exposed(self._traffic[outer], self._traffic[inner])
-        revisited = self._costs.revisited_far ** np.arange(len(per_byte))[:, None]
+        revisited = np.cumprod([1, *[self._costs.revisited_far] * (len(per_byte) - 1)])[:, None]
         for number, f in self._footprints.items():
             all_bytes = f.bytes * f.visits * self._byte_weight(number)
             all_heads = f.heads * f.visits * self._head_weight(number)
@@ -146,10 +146,10 @@ class MemoryModel:
         """
         start = before * self._transfer
         end = np.maximum(after, 1.001 * before + 1) * self._transfer
+        norm, arithmetic = self._costs.overlap_norm, self._arithmetic
         low, high = (
-            (t**self._costs.overlap_norm + self._arithmetic**self._costs.overlap_norm)
-            ** (1 / self._costs.overlap_norm)
-            for t in (start, end)
+            arithmetic * _power(_power(time / arithmetic, norm) + 1, 1 / norm)
+            for time in (start, end)
         )
         floor = np.array(
             [[self._costs.exposed_near], *[[self._costs.exposed_far]] * (len(start) - 1)]
@@ -159,5 +159,22 @@ class MemoryModel:
 
     def _step(self, ratio: Floats) -> Floats:
         """From 0 for a small `ratio`, through a half at 1, to 1."""
-        power: Floats = np.minimum(ratio, 1e6) ** self._costs.miss_sharpness
+        power = _power(np.minimum(ratio, 1e6), self._costs.miss_sharpness)
         return power / (1 + power)
+
+
+def _power(base: Floats, exponent: float) -> Floats:
+    """`base ** exponent`, with the exponent cut to 14 binary places.
+
+    NumPy's own power has other last bits on a host with AVX-512, which would break ties between
+    schedules differently. Products and square roots are the same everywhere.
+    """
+    result, (whole, fraction) = np.ones_like(base), divmod(round(exponent * 2**14), 2**14)
+    for _ in range(whole):
+        result *= base
+    while fraction:
+        base = np.sqrt(base)
+        digit, fraction = divmod(2 * fraction, 2**14)
+        if digit:
+            result *= base
+    return result

@@ -39,8 +39,7 @@ def lower_nest(
 ) -> None:
     """Replace `op` by its loops. `packed` has a memref for each operand of `nest.prepacked`."""
     code, packed = Builder(op.op.location), packed or {}
-    pairs = overlap.suspects(op, kernel)
-    suspects = [pair for pair in pairs if not kernel.operands[pair[1]].is_constant]
+    suspects = overlap.suspects(op, kernel)
     if not suspects:
         _NestWriter(code, op, kernel, nest).write(packed)
     elif overlap.can_check(op):

@@ -1,8 +1,7 @@
-"""Checking at run time that a reduction does not feed on its own output.
+"""Checking at run time that an op does not read or overwrite what it has just written.
 
-An op promises that its parallel iterations do not overlap. Within one of them, a reduction may
-still read what it has just written, as when columns are summed into the matrix's first row. Only
-the op's own loops get that right, so they stay, for the calls whose operands overlap.
+Without `noalias`, a caller may pass one array as both an input and the output of a matmul. Only
+the op's own loops give that call its meaning, so they stay, for the calls whose operands overlap.
 """
 
 from itertools import product
@@ -21,23 +20,16 @@ _EQUAL, _AT_MOST = IntegerAttr(0, i64), IntegerAttr(7, i64)  # arith.cmpi eq and
 
 
 def suspects(op: Structured, kernel: Kernel) -> list[tuple[int, int]]:
-    """The outputs, each with another operand, that neither the promise nor analysis keeps apart."""
-    if not any(op.is_reduction):
-        return []
+    """The outputs, each with another operand, that analysis cannot keep apart."""
     values, aliases = (*op.inputs, *op.outputs), Aliases(kernel.noalias)
-    parallel = [d for d in kernel.dims if not op.is_reduction[d] and d not in kernel.dynamic]
-    found = []
-    for output, other in product(kernel.outputs, range(len(values))):
-        if other >= output or values[other] is values[output]:
-            continue
-        is_memref = isinstance(values[other].type, MemRefType)
-        # What several parallel iterations read, the op promises that none of them writes.
-        is_shared = not kernel.operands[other].dims.issuperset(parallel)
-        if not is_memref or is_shared:
-            continue
-        if aliases.may_alias(values[output], values[other]):
-            found.append((output, other))
-    return found
+    return [
+        (output, other)
+        for output, other in product(kernel.outputs, range(len(values)))
+        if other < output and values[other] is not values[output]
+        if isinstance(values[other].type, MemRefType) and not kernel.operands[other].is_constant
+        if kernel.operands[other].is_read or kernel.operands[other].is_output
+        if aliases.may_alias(values[output], values[other])
+    ]
 
 
 def can_check(op: Structured) -> bool:
@@ -55,7 +47,11 @@ def are_apart(
         other_low, other_high = _addresses(code, values[other], read.bytes)
         tests = [(_AT_MOST, high, other_low), (_AT_MOST, other_high, low)]
         in_step = (written.axes, written.bytes) == (read.axes, read.bytes) and not read.is_output
-        if in_step and not kernel.reduced(output) and all(axis.stride for axis in read.axes):
+        is_dense = all(
+            isinstance(getattr(values[n].type, "layout", None), NoneAttr) for n in (output, other)
+        )
+        same_strides = all(axis.stride for axis in read.axes) or (is_dense and read.is_permutation)
+        if in_step and same_strides and not kernel.reduced(output):
             tests.append((_EQUAL, low, other_low))  # an update in place
         holds = [code.value("arith.cmpi", [a, b], i1, predicate=test) for test, a, b in tests]
         verdicts.append(_fold(code, "arith.ori", holds))
