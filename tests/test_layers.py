@@ -7,7 +7,8 @@ import networkx as nx
 
 PACKAGE = Path(__file__).parents[1] / "tilesat"
 LAYERS = [
-    "version", "errors", "text", "progress", "stored", "options", "ir", "worker", "analysis",
+    "version", "errors", "text", "progress", "stored", "options", "spelling", "ir", "worker",
+    "analysis",
     "targets", "egraph", "extract", "lowering", "native", "csl", "api", "tuning", "explain",
     "xdsl_plugin", "cli", "__init__", "__main__",
 ]  # fmt: skip

@@ -4,6 +4,8 @@ Logs, reports, configs and target files share a format number. Nothing outside t
 earlier format.
 """
 
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from tilesat.errors import InputError
@@ -18,6 +20,32 @@ def check_format(version: object, what: str) -> None:
             f"{what} has format {version!r}, and this tilesat reads formats 1 to {FORMAT}; "
             "upgrade tilesat"
         )
+
+
+def config(knobs: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """A config in today's format. It has no number, but only format 1 has `.form` knobs.
+
+    `fill,matmul,biased+relu@d1:128` fuses `biased` inline, and the other three into a loop over
+    tiles of `relu`. An op that no form names is not fused, and `keep` does not raise.
+    """
+    forms = {name: value for name, value in knobs.items() if str(name).endswith(".form")}
+    if not forms:
+        return knobs
+    new = {name: value for name, value in knobs.items() if name not in forms}
+    ops = [name.removesuffix(".registers") for name in new if str(name).endswith(".registers")]
+    fused = dict.fromkeys((f"{op}.fuse" for op in ops), "none")
+    for knob, form in forms.items():
+        first = knob.removesuffix(".form")
+        fused.setdefault(f"{first}.fuse", "none")
+        for group in str(form).strip().split("/"):
+            if group.partition(":")[0] == "keep":
+                new[f"{group.partition(':')[2] or first}.raise"] = False
+            elif group not in ("separate", "raised"):
+                kernels, at, tiles = group.partition("@")
+                loop = f"{re.split('[,+]', kernels)[-1]}@{tiles}" if at else "none"
+                for *inlined, last in (kernel.split("+") for kernel in kernels.split(",")):
+                    fused |= {f"{op}.fuse": "inline" for op in inlined} | {f"{last}.fuse": loop}
+    return fused | new
 
 
 def log_header(header: dict[str, Any], what: str) -> dict[str, Any]:

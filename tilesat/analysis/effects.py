@@ -127,6 +127,11 @@ _TABLE.update(
 _TABLE["tensor.parallel_insert_slice"] = Info(Effect.REGIONS, 3)
 
 
+def names() -> list[str]:
+    """Of the ops in the table."""
+    return list(_TABLE)
+
+
 def info(name: str) -> Info:
     return _TABLE.get(name) or (_LINALG if name.startswith("linalg.") else _BARRIER)
 

@@ -10,11 +10,13 @@ from tilesat import progress
 from tilesat.api.source import Source
 from tilesat.egraph.engine.graph import Graph
 from tilesat.extract.search import Decision, NoChoice, Output, Plan, Search
+from tilesat.extract.tensors.search import CpuSearch
 from tilesat.ir.limits import deep_stack
 from tilesat.ir.reading import parse
 from tilesat.ir.symref import desymref
 from tilesat.lowering.program.passes import simplify
-from tilesat.lowering.sites.cpu import CpuSearch
+from tilesat.lowering.tensors.forced_search import ForcedTiling
+from tilesat.lowering.tensors.module import Lowering
 from tilesat.options import Options
 from tilesat.targets import cpu_target
 from tilesat.targets.wse import MACHINES
@@ -60,14 +62,27 @@ def saturate(source: Source, options: Options) -> Saturated:
 def _for_cpu(module: ModuleOp, options: Options) -> Saturated:
     lower_stencils(module)
     simplified = simplify(module, options)
-    search = CpuSearch(simplified.module, options)
+    search: Search
+    if options.tile:
+        search = forced = ForcedTiling(simplified.module, options)
+        lower = forced.lower
+    else:
+        search = free = CpuSearch(simplified.module, options)
+        lower = Lowering(free, options, _run_natively).lower
     return Saturated(
         search,
-        search.lower,
+        lower,
         (*simplified.graphs, *search.graphs),
         simplified.decisions,
         search.untouched_cost + simplified.saved,
     )
+
+
+def _run_natively(module: ModuleOp) -> Any:
+    """What a function without arguments returns. This is how constants are folded."""
+    from tilesat.native.kernel import compile_kernel
+
+    return compile_kernel(module, None, Options())()
 
 
 def _for_wafer(module: ModuleOp, options: Options) -> Saturated:
@@ -97,13 +112,6 @@ def read(source: Source, options: Options) -> ModuleOp:
     return module
 
 
-def unoptimized(source: Source, options: Options) -> ModuleOp:
-    """The input, as a module that native code can be made of."""
-    module = read(source, options)
-    lower_stencils(module)
-    return module
-
-
 def lower_stencils(module: ModuleOp) -> None:
     """Few programs have any, and their lowering is slow to import."""
     if any(op.name.startswith("stencil.") for op in module.walk()):
@@ -119,9 +127,7 @@ def reread(mlir: str, files: Mapping[str, str], options: Options) -> Output:
 
 @deep_stack()
 @progress.step("Compiling")
-def compile_output(
-    output: Output, entry: str | None, source: Source, options: Options
-) -> Callable[..., Any]:
+def compile_output(output: Output, entry: str | None, options: Options) -> Callable[..., Any]:
     if is_wse(options):
         from tilesat.csl.kernel import compile_kernel as simulate
 
@@ -129,4 +135,4 @@ def compile_output(
 
     from tilesat.native.kernel import compile_kernel
 
-    return compile_kernel(output.module, entry, options, lambda: unoptimized(source, options))
+    return compile_kernel(output.module, entry, options)

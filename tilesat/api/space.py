@@ -44,7 +44,7 @@ class Space:
         self._locks: dict[int, threading.Lock] = {}  # by process: a fork copies one that is held
         result = self._saturate()
         self._result: Saturated | None = result
-        self._pins = check_pins(pins, result.search.knobs)
+        self._pins = check_pins(pins, result.search.check)
 
     def _saturate(self) -> Saturated:
         from tilesat.api.pipeline import saturate
@@ -63,7 +63,7 @@ class Space:
 
     @property
     def knobs(self) -> dict[str, tuple[Choice, ...]]:
-        """The choices of each knob. One that `explore` pinned has only that choice."""
+        """The suggested choices of each knob. One that `explore` pinned has only that choice."""
         pinned = {name: (value,) for name, value in self._pins.items()}
         return {**self._saturated.search.knobs, **pinned}
 
@@ -74,7 +74,7 @@ class Space:
     @deep_stack()
     def _plan(self, pins: Config | None) -> Plan:
         search = self._saturated.search
-        checked = check_pins(pins, search.knobs)
+        checked = check_pins(pins, search.check)
         for name, value in self._pins.items():
             if checked.setdefault(name, value) != value:
                 raise Infeasible(f"{name} cannot be {checked[name]!r}: it is pinned to {value!r}")
@@ -149,7 +149,7 @@ class Candidate:
         """
         from tilesat.api.pipeline import compile_output
 
-        return compile_output(self._output, entry, self._space._source, self._space._options)
+        return compile_output(self._output, entry, self._space._options)
 
     @property
     @deep_stack()

@@ -3,32 +3,29 @@
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
-from numbers import Real
-from operator import index
 from pathlib import Path
 from typing import Any
 
-from tilesat.errors import Infeasible, InputError, unknown
+from tilesat import stored
+from tilesat.errors import InputError, unknown
 from tilesat.options import Choice, Limits, Options
+from tilesat.spelling import as_integer, truth
 
 EXTRACTORS = ("greedy", "ilp")
 _LARGEST = 2**63 - 1  # sizes end up as MLIR's index and egglog's i64
-_WHOLE = re.compile(r"[+-]?[0-9]+(?:[_,][0-9]{3})*(?:\.0*)?|[0-9](?:\.[0-9]+)?[eE]\+?[0-9]{1,2}")
 _ARGUMENT = re.compile(r"%[\w$.-]+")
 _TILE_SEPARATOR = re.compile(r"\s*[,;]\s*|(?<=[0-9])\s*[xX×]\s*|\s+")
-_TRUTH = {"true": True, "yes": True, "on": True, "1": True}
-_TRUTH |= {"false": False, "no": False, "off": False, "0": False}
 
 
 def check_options(**given: Any) -> Options:
     """`Options` from what the caller wrote, or an `InputError` that names the option."""
     checks = {
         "target": _target,
-        "fast_math": lambda value: _flag("fast_math", value),
-        "noalias": lambda value: _flag("noalias", value),
-        "allow_unregistered": lambda value: _flag("allow_unregistered", value),
+        "fast_math": lambda value: truth("fast_math", value),
+        "noalias": lambda value: truth("noalias", value),
+        "allow_unregistered": lambda value: truth("allow_unregistered", value),
         "tile": _tile,
         "threads": lambda value: whole_number("threads", value, least=1),
         "rules": _rules,
@@ -40,20 +37,17 @@ def check_options(**given: Any) -> Options:
     return Options(**checked)
 
 
-def check_pins(pins: object, knobs: Mapping[str, tuple[Choice, ...]]) -> dict[str, Choice]:
-    """`pins`, with each value replaced by the knob's own choice: "16" and 16.0 become 16."""
+def check_pins(pins: object, check: Callable[[str, object], Choice]) -> dict[str, Choice]:
+    """`pins`, with each value as its knob has it. `check` is that of a search."""
     if pins is None:
         return {}
     if not isinstance(pins, Mapping):
         raise InputError(f"pins must map knob names to values, not be a {type(pins).__name__}")
-    for name in pins:
-        if name not in knobs:
-            raise unknown("knob", str(name), knobs)
-    return {name: _choice(name, value, knobs[name]) for name, value in pins.items()}
+    return {name: check(str(name), value) for name, value in stored.config(pins).items()}
 
 
 def whole_number(what: str, value: object, least: int) -> int:
-    number = _as_integer(value)
+    number = as_integer(value)
     if number is None or number < least:
         raise InputError(f"{what} must be a whole number, {least} or more, not {value!r}")
     if number > _LARGEST:
@@ -69,44 +63,6 @@ def seconds(what: str, value: Any) -> float:
     if isinstance(value, bool) or not 0 < number < math.inf:
         raise InputError(f"{what} must be a number of seconds above 0, not {value!r}")
     return number
-
-
-def _as_integer(value: object) -> int | None:
-    if isinstance(value, str):
-        text = value.strip().lower()
-        if len(text) > 40 or not _WHOLE.fullmatch(text):
-            return None
-        text = text.replace(",", "")
-        return _as_integer(float(text)) if "e" in text else int(text.partition(".")[0])
-    if isinstance(value, Real) and not isinstance(value, bool) and value % 1 == 0:
-        return index(math.floor(value))
-    return None
-
-
-def _as_truth(value: object) -> bool | None:
-    return _TRUTH.get(str(value).strip().lower())
-
-
-def _choice(knob: str, value: object, choices: tuple[Choice, ...]) -> Choice:
-    if type(value) is type(choices[0]) and value in choices:
-        return choices[choices.index(value)]
-    number, truth, text = _as_integer(value), _as_truth(value), str(value).strip().lower()
-    for choice in choices:
-        spelled = truth if isinstance(choice, bool) else number if isinstance(choice, int) else text
-        if spelled == (choice.lower() if isinstance(choice, str) else choice):
-            return choice
-    # A size that this space lacks is a fair question with no answer; anything else is a slip.
-    is_size = number is not None and any(type(choice) is int for choice in choices)
-    is_switch = truth is not None and isinstance(choices[0], bool)
-    error = Infeasible if is_size or is_switch else InputError
-    raise error(f"{knob} cannot be {value!r}; its choices are {', '.join(map(str, choices))}")
-
-
-def _flag(name: str, value: object) -> bool:
-    truth = _as_truth(value)
-    if truth is None:
-        raise InputError(f"{name} must be True or False, not {value!r}")
-    return truth
 
 
 def _target(value: object) -> str:

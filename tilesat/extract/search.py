@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from tilesat.egraph.engine.graph import Graph
 from tilesat.options import Choice, Config
+from tilesat.spelling import listed_choice
 
 Decision = Mapping[str, Any]
 """One JSON-able entry of a report: `round`, `at` (which op) and `what` (a sentence).
@@ -56,8 +57,11 @@ class Search(Protocol):
     def untouched_cost(self) -> float:
         """Predicted cycles of the module as it was given to this search."""
 
+    def check(self, knob: str, value: object) -> Choice:
+        """The value as a config has it, or an error if no program could have it."""
+
     def best(self, pins: Config) -> Plan:
-        """The cheapest plan under pins whose names and values are valid, or `Infeasible`."""
+        """The cheapest plan under pins that `check` has passed, or `Infeasible`."""
 
     def top(self, count: int, pins: Config) -> list[Plan]:
         """The cheapest plans under `pins` that give distinct programs, cheapest first."""
@@ -71,6 +75,9 @@ class NoChoice:
         self.graphs: Sequence[Graph] = ()
         self.untouched_cost = cost
         self._plan = Plan({}, cost, decisions)
+
+    def check(self, knob: str, value: object) -> Choice:
+        return listed_choice(self.knobs, knob, value)
 
     def best(self, pins: Config) -> Plan:
         return self._plan

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from xdsl.dialects.builtin import ArrayAttr, MemRefType, StridedLayoutAttr
 from xdsl.ir import Attribute, Operation, Region, SSAValue
 
 from tilesat.ir.mixed import SLICE_ARRAYS, Mixed, split_lists
@@ -27,8 +28,11 @@ def make(
     return DEFINITIONS[name].create(groups, result_types, properties, regions)
 
 
-def subview(source: SSAValue, offsets: Indices, sizes: Indices, strides: Indices) -> Operation:
-    return _slice("memref.subview", source, offsets, sizes, strides)
+def subview(
+    source: SSAValue, offsets: Indices, sizes: Indices, strides: Indices, rank: int | None = None
+) -> Operation:
+    """With `rank`, only that many axes are kept. The later ones must have one element."""
+    return _slice("memref.subview", source, offsets, sizes, strides, rank=rank)
 
 
 def extract_slice(
@@ -44,9 +48,12 @@ def insert_slice(
     return make("tensor.insert_slice", [source, dest, *dynamic], None, properties)
 
 
-def _slice(name: str, source: SSAValue, *lists: Indices) -> Operation:
+def _slice(name: str, source: SSAValue, *lists: Indices, rank: int | None = None) -> Operation:
     type = slice_type(source.type, *lists)
     if type is None:
         raise ValueError(f"cannot take a slice of {source.type}")
+    if isinstance(type, MemRefType) and isinstance(type.layout, StridedLayoutAttr):
+        layout = StridedLayoutAttr(ArrayAttr(type.layout.strides.data[:rank]), type.layout.offset)
+        type = MemRefType(type.element_type, type.get_shape()[:rank], layout, type.memory_space)
     properties, dynamic = split_lists(SLICE_ARRAYS, *lists)
     return make(name, [source, *dynamic], [type], properties)

@@ -80,7 +80,7 @@ class Builder:
         return op
 
     def value(
-        self, name: str, operands: Sequence[Group], result: Attribute, **properties: Attribute
+        self, name: str, operands: Sequence[Group], result: Attribute, /, **properties: Attribute
     ) -> SSAValue:
         return self.add(make(name, operands, [result], properties)).results[0]
 
@@ -221,7 +221,7 @@ class Builder:
         self.add(make("scf.if", [condition], [], {}, [Region(then), Region(otherwise)]))
 
     @contextmanager
-    def forall(self, count: int) -> Iterator[Index]:
+    def forall(self, count: int | SSAValue) -> Iterator[Index]:
         block = Block(arg_types=[INDEX])
         block.args[0].name_hint = "thread"
         with self.inside(block):

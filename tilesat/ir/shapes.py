@@ -67,10 +67,15 @@ def strides_and_offset(type: MemRefType) -> tuple[tuple[Size, ...], Size] | None
         return tuple(given), offset
     if not isinstance(type.layout, NoneAttr):
         return None
+    return row_major(shape(type)), 0
+
+
+def row_major(sizes: Sequence[Size]) -> tuple[Size, ...]:
+    """The strides of an array without gaps."""
     strides: list[Size] = [1]
-    for size in reversed(shape(type)):
+    for size in reversed(sizes):
         strides.append(_times(strides[-1], size or None))
-    return tuple(reversed(strides[:-1])), 0
+    return tuple(reversed(strides[:-1]))
 
 
 def slice_type(

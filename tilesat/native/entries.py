@@ -6,6 +6,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from tilesat.errors import InputError, unknown
+from tilesat.ir.marks import KERNEL
 from tilesat.native.translation import symbols
 from tilesat.native.types import attribute
 
@@ -21,7 +22,7 @@ def defined(module: ModuleOp) -> dict[str, Operation]:
 
 def public(module: ModuleOp) -> dict[str, Operation]:
     """The public functions, or all if none is. Nested ones count only if there is no other."""
-    every = defined(module)
+    every = {name: op for name, op in defined(module).items() if KERNEL not in op.attributes}
     every = {name: op for name, op in every.items() if module_of(op) is module} or every
     return {name: op for name, op in every.items() if _is_public(op)} or every
 

@@ -1,8 +1,7 @@
 """Compiling one function of a module, and calling it on NumPy arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from ctypes import CFUNCTYPE, PYFUNCTYPE, c_int32, c_int64, c_void_p, py_object
-from functools import lru_cache, partial
 from itertools import accumulate, chain, combinations, pairwise, starmap
 from typing import Any
 
@@ -19,7 +18,6 @@ from tilesat.native.lifetimes import may_write
 from tilesat.native.ops.functions import signature
 from tilesat.native.parameters import Parameter, describe, encode, word_positions
 from tilesat.native.shortcut import MATCH, define_match, fingerprint
-from tilesat.native.sizes import Fact, check_sizes
 from tilesat.native.translation import RUN, is_unaliased, symbols, translate
 from tilesat.native.types import Unsupported, attribute, is_buffer
 from tilesat.options import Options
@@ -28,23 +26,10 @@ _OVERLAP_EFFORT: Any = 100_000  # steps that NumPy may spend on whether two stri
 
 
 @deep_stack()
-def compile_kernel(
-    module: ModuleOp,
-    entry: str | None,
-    options: Options,
-    original: Callable[[], ModuleOp] | None = None,
-) -> "Kernel":
-    """Machine code for one function and what it calls. `module` is not modified.
-
-    `original` gives the program that `module` was optimized from. It is asked for only if the
-    function has dynamic sizes, which are then checked against its linalg ops.
-    """
+def compile_kernel(module: ModuleOp, entry: str | None, options: Options) -> "Kernel":
+    """Machine code for one function and what it calls. `module` is not modified."""
     function = entry_function(module, entry)
-
-    def home() -> ModuleOp:
-        return module_of(entry_function(original(), entry) if original else function)
-
-    return Kernel(module_of(function), function, options, home)
+    return Kernel(module_of(function), function, options)
 
 
 @deep_stack()
@@ -61,20 +46,10 @@ def llvm_text(module: ModuleOp, options: Options) -> str:
 class Kernel:
     """A compiled function. Memrefs are updated in place; it returns None, a value or a tuple."""
 
-    def __init__(
-        self,
-        module: ModuleOp,
-        function: Operation,
-        options: Options,
-        original: Callable[[], ModuleOp],
-    ) -> None:
+    def __init__(self, module: ModuleOp, function: Operation, options: Options) -> None:
         self.name: str = attribute(function, "sym_name").data
         self.parameters, self.results = _describe(module, function)
         self._apart = _pairs_apart(function, self.parameters, options)
-        self._check_sizes: Callable[[tuple[Fact, ...]], None] | None = None
-        if any(None in parameter.shape for parameter in self.parameters):
-            check = partial(check_sizes, symbols(original(), "func.func"), self.name)
-            self._check_sizes = lru_cache(maxsize=256)(deep_stack()(check))
 
         unit = translate(module, [self.name], options, run=True)
         define_match(unit, self.parameters, self._apart)
@@ -105,13 +80,16 @@ class Kernel:
         words = self._words.from_buffer_copy(last[1]) if last else None
         if last is None or words is None or self._match(arguments, last[0], words):
             words = self._check(arguments)
-        elif self._scalars:
+        else:
             for position, word in self._scalars:
                 words[word] = self._encode(position, arguments[position])[0]
-            self._check_facts(arguments)
         if status := self._run(words):
             failure = self._failures[status - 1]
-            raise type(failure)(*failure.args)
+            shapes = ", ".join(str(a.shape) for a in arguments if isinstance(a, np.ndarray))
+            is_blamed = shapes and isinstance(failure, InputError)
+            raise type(failure)(
+                f"{failure}; the arrays have shapes {shapes}" if is_blamed else failure
+            )
         if not self.results:
             return None
         values = [
@@ -123,7 +101,6 @@ class Kernel:
     def _check(self, arguments: Sequence[Any]) -> Any:
         """The words for a call with these arguments, if nothing is wrong with them."""
         words = self._words(*chain.from_iterable(starmap(self._encode, enumerate(arguments))))
-        self._check_facts(arguments)
         for one, other in self._apart:
             # Interleaved views, such as two columns of one matrix, do not overlap.
             if np.may_share_memory(arguments[one], arguments[other], _OVERLAP_EFFORT):
@@ -140,10 +117,6 @@ class Kernel:
             return encode(self.parameters[position], argument)
         except InputError as error:
             raise InputError(f"argument {position} of @{self.name}: {error}") from None
-
-    def _check_facts(self, arguments: Sequence[Any]) -> None:
-        if self._check_sizes:
-            self._check_sizes(tuple(map(_fact, self.parameters, arguments)))
 
 
 def _describe(
@@ -171,9 +144,3 @@ def _pairs_apart(
         if any(parameters[n].written for n in pair)
         and any(is_unaliased(function, n, options) for n in pair)
     ]
-
-
-def _fact(parameter: Parameter, argument: Any) -> Fact:
-    if parameter.kind != "scalar":
-        return tuple(argument.shape)
-    return int(argument) if parameter.dtype == np.int64 else None

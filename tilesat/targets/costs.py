@@ -30,6 +30,7 @@ class Costs:
     carried_value: float = _constant(0.25, "assumed")  # an iteration, to keep one in a register
     dynamic_bound: float = _constant(0.125, "assumed")  # for a bound or shape that is not static
     kernel_start: float = _constant(20.0, "assumed")  # for each kernel in a trip of a shared loop
+    tile_start: float = _constant(10.0, "assumed")  # for each tile of a forced tiling
     allocation: float = _constant(100.0, "assumed")  # of a buffer on the heap
     fork: float = _constant(40_000.0, "fitted")  # to start threads and wait for them
     shared_memory: float = _constant(0.5, "assumed", 1)  # of memory time, that threads do not cut
@@ -41,6 +42,7 @@ class Costs:
     line_crossing: float = _constant(0.8, "fitted")  # extra slots for a misaligned line-wide vector
     masked_store: float = _constant(12.0, "fitted")  # extra slots, on a target without `masks`
     copy_slots: float = _constant(1.5, "fitted")  # of a store port, for each vector that is packed
+    register_reuse: float = _constant(4.0, "assumed")  # uses of each value that a contraction loads
     code_size: float = _constant(1.0, "assumed")  # for each instruction, so unrolling must pay
     extra_loop: float = _constant(0.002, "assumed", 1)  # of the arithmetic, so plain nests win ties
 

@@ -40,6 +40,17 @@ class CpuTarget:
     memory_latency: float = 450.0
     costs: Costs = field(default_factory=Costs)
 
+    @property
+    def near_cache(self) -> Cache:
+        """The second cache, which is the last that a core has to itself."""
+        return self.caches[min(1, len(self.caches) - 1)]
+
+    def bandwidth(self, footprint: float) -> float:
+        """Bytes a cycle from the nearest level that holds `footprint` bytes."""
+        room = self.costs.usable_cache
+        fitting = (cache.bandwidth for cache in self.caches if footprint <= room * cache.size)
+        return next(fitting, self.memory_bandwidth)
+
     def to_json(self) -> dict[str, Any]:
         """The contents of a target file that describes this target.
 

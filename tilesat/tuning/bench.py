@@ -137,7 +137,7 @@ class Bench:
     def _compiled(self, program: Program) -> Callable[..., Any]:
         work = self._workload
         output = pipeline.reread(program.mlir, program.files, work.options)
-        return pipeline.compile_output(output, work.entry, work.source, work.options)
+        return pipeline.compile_output(output, work.entry, work.options)
 
     def run(self) -> Outcome:
         """The results, and the arguments that the call changed."""

@@ -60,5 +60,9 @@ def dask_client(address: str) -> Iterator[Any]:
         raise InputError(f"{address}: not the address of a Dask scheduler: {error}") from None
     except OSError as error:
         raise Error(f"{address}: cannot reach the Dask scheduler: {error}") from None
-    with client:
-        yield client
+    logging.disable(logging.CRITICAL)  # Dask logs tracebacks for failures that we name ourselves
+    try:
+        with client:
+            yield client
+    finally:
+        logging.disable(logging.NOTSET)

@@ -181,7 +181,8 @@ def _trial(line: str, where: str) -> Trial:
             "status": str(status),
             "measured": measured,
         } if _is_time(measured) if status == "ok" else measured is None:
-            return Trial(**{name: record[name] for name in names if name in record})
+            trial = Trial(**{name: record[name] for name in names if name in record})
+            return replace(trial, config=dict(stored.config(trial.config)))
     raise InputError(f"{where}: this line is not a trial; mend or delete it")
 
 

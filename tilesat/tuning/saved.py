@@ -33,6 +33,6 @@ def load_config(path: Path, source: Source, options: Options) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise InputError(f'{path}:1: a config is a JSON object, {{"knob": value, ...}}')
     if not isinstance(data.get("config"), dict):
-        return data
+        return dict(stored.config(data))
     stored.check_format(data.get("format", stored.FORMAT), f"{path}:1: the report")
-    return dict(data["config"])
+    return dict(stored.config(data["config"]))

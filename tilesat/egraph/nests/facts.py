@@ -68,6 +68,7 @@ class Menu:
     packable: tuple[int, ...]  # operands
     summed: int | None  # the one reduction dim that has sizes
     is_distant: bool = False  # whether prefetching could pay
+    packs_for_l2: bool = False
 
     def movable(self, level: int) -> tuple[int, ...]:
         """The dims whose loops may come in any order; those of the others stay outside them."""
@@ -82,7 +83,7 @@ def _facts(kernel: Kernel, menu: Menu) -> Facts:
     extents = (*kernel.extents, 0)
     summed = len(kernel.extents) if menu.summed is None else menu.summed
     tiles = list(enumerate(menu.tiles))
-    pack_levels = (L1, REGISTERS) if menu.sizes[L2] else (REGISTERS,)
+    pack_levels = (L1, REGISTERS) if menu.packs_for_l2 else (REGISTERS,)
     copied = [operand for operand in menu.packable if operand not in kernel.prepackable]
     return {
         "Extent": list(enumerate(extents)),

@@ -43,6 +43,7 @@ class Knobs:
             levels = np.unique(self._level[network.packs(number) & alive])
             places = (_PACK_PLACES[level] for level in levels)
             found[f"pack.{kernel.operands[number].name}"] = (NONE, *places)
+        self.every = found  # with the knobs that have one choice
         self.choices: Mapping[str, tuple[Choice, ...]] = {
             name: choices for name, choices in found.items() if len(choices) > 1
         }
@@ -84,7 +85,7 @@ class Knobs:
             else:
                 removed |= self._against(name, choice)
         untouched = self.config(((0, 0),))
-        removed[:, 0] = any(untouched[name] != choice for name, choice in pins.items())
+        removed[:, 0] = any(untouched.get(name) != choice for name, choice in pins.items())
         return removed
 
     def _against(self, name: str, choice: Choice) -> Flags:
@@ -119,7 +120,7 @@ class Knobs:
     def _against_order(self, level: int, order: str) -> Flags:
         network = self._network
         later = np.zeros(len(self._kernel.extents), np.int64)
-        dims = [int(name[1:]) for name in order.split(",")]
+        dims = [dim for name in order.split(",") if (dim := int(name[1:])) < len(later)]
         for position, dim in enumerate(dims):
             later[dim] = sum(1 << other for other in dims[position + 1 :])
         loops = self._is[Kind.FOR] & (self._level == level)

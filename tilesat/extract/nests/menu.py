@@ -8,7 +8,7 @@ from math import log2, prod
 
 import numpy as np
 
-from tilesat.egraph.nests.facts import Menu, Tile
+from tilesat.egraph.nests.facts import L2, Menu, Tile
 from tilesat.egraph.nests.kernel import Kernel
 from tilesat.extract.nests.memory import MemoryModel
 from tilesat.extract.nests.tiles import shortlist
@@ -43,21 +43,22 @@ def menu_for(kernel: Kernel, target: CpuTarget) -> Menu:
     while True:
         sizes = (threads, *_levels(ladders, two_levels), registers)
         if _nodes(kernel, sizes) <= budget or not any(ladders.values()):
-            return Menu(
-                sizes, tiles, packable, summed, two_levels and kernel.is_deep and bool(packable)
-            )
+            is_distant = two_levels and kernel.is_deep and bool(packable)
+            return Menu(sizes, tiles, packable, summed, is_distant, bool(sizes[L2]))
         _thin(kernel, target, ladders)
+
+
+def can_pack(kernel: Kernel, number: int) -> bool:
+    """Whether an operand is an input that is read more than once, and may be copied for that."""
+    operand = kernel.operands[number]
+    is_plain = operand.is_read and operand.is_permutation and operand.loads_as_vector
+    is_reused = 1 < len(operand.dims & {*kernel.dims}) < len(kernel.dims)
+    return is_plain and is_reused and not operand.is_output and not operand.is_constant
 
 
 def _packable(kernel: Kernel) -> tuple[int, ...]:
     """The largest constants, then the largest other inputs that are read more than once."""
-    found = [
-        number
-        for number, operand in enumerate(kernel.operands)
-        if operand.is_read and operand.is_permutation and operand.loads_as_vector
-        if not operand.is_output and not operand.is_echo and not operand.is_constant
-        if 1 < len(operand.dims & {*kernel.dims}) < len(kernel.dims)
-    ]
+    found = [n for n, o in enumerate(kernel.operands) if can_pack(kernel, n) and not o.is_echo]
 
     def largest(numbers: Iterable[int], count: int) -> list[int]:
         sizes = {n: prod(kernel.extents[dim] for dim in kernel.operands[n].dims) for n in numbers}
@@ -128,8 +129,7 @@ def _thin(kernel: Kernel, target: CpuTarget, ladders: Sizes) -> None:
     """Drop the least promising size of the dim that has the most."""
     dim = max(ladders, key=lambda dim: (len(ladders[dim]), -kernel.extents[dim]))
     sizes = ladders[dim]
-    cache = target.caches[min(1, len(target.caches) - 1)]
-    side = (cache.size / max(operand.bytes for operand in kernel.operands)) ** 0.5 / 2
+    side = (target.near_cache.size / max(operand.bytes for operand in kernel.operands)) ** 0.5 / 2
     if all(dim in operand.dims for operand in kernel.operands if operand.dims):
         side = side if any(operand.row_dim == dim for operand in kernel.operands) else 1  # a batch
     ideal = log2(min(side, kernel.extents[dim] / 3))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any
 
@@ -14,11 +15,12 @@ from tilesat.egraph.nests.facts import Menu, grow
 from tilesat.egraph.nests.kernel import Kernel
 from tilesat.errors import Infeasible
 from tilesat.extract.nests.account import Accountant, blocked
-from tilesat.extract.nests.knobs import Knobs
+from tilesat.extract.nests.knobs import UNTOUCHED, Knobs
 from tilesat.extract.nests.menu import menu_for
 from tilesat.extract.nests.nest import LoopNest, nest_of
 from tilesat.extract.nests.network import read_network
 from tilesat.extract.nests.paths import Paths, Route
+from tilesat.extract.nests.pins import changes_nothing, widened
 from tilesat.extract.nests.prices import price
 from tilesat.options import Choice, Config, Options
 from tilesat.targets import cpu_target
@@ -64,10 +66,13 @@ def describe(
 
 
 class Schedules:
-    def __init__(self, kernel: Kernel, options: Options) -> None:
-        target = cpu_target(options)
-        self._kernel = kernel
-        self._menu = Menu(({},) * 4, (), (), None) if kernel.refusal else menu_for(kernel, target)
+    def __init__(self, kernel: Kernel, options: Options, menu: Menu | None = None) -> None:
+        self._kernel, self._options, self._target = kernel, options, (target := cpu_target(options))
+        self._menu = menu or (
+            Menu(({},) * 4, (), (), None) if kernel.refusal else menu_for(kernel, target)
+        )
+        self._wider = lru_cache(maxsize=16)(self._search_wider)
+        self._is_widened = menu is not None
         graph = None if kernel.refusal else grow(kernel, self._menu, options)
         self._network = read_network(kernel, graph)
         self._prices = price(kernel, target, self._menu, self._network, options)
@@ -84,12 +89,51 @@ class Schedules:
         self.blocked = blocked(kernel)
 
     def best(self, pins: Config) -> Schedule:
-        """The cheapest schedule under pins whose names and values are among `knobs`."""
+        """The cheapest schedule under pins that `check_pin` has passed, or `Infeasible`."""
         return self.top(1, pins)[0]
+
+    @cached_property
+    def cheapest(self) -> Schedule:
+        return self.best({})
+
+    def nearest(self, pins: Config) -> Config:
+        """As many of the pins as can hold, for pins that were meant for a similar kernel."""
+        kept: dict[str, Choice] = {}
+        if self._can_hold(pins):
+            return pins
+        for knob in sorted(pins, key=lambda knob: (knob != "registers", knob)):
+            if self._can_hold({**kept, knob: pins[knob]}):
+                kept[knob] = pins[knob]
+        return kept
+
+    def _can_hold(self, pins: Config) -> bool:
+        try:
+            return bool(self.top(1, pins))
+        except Infeasible:
+            return False
+
+    def _search_wider(self, pins: frozenset[tuple[str, Choice]]) -> "Schedules":
+        return Schedules(
+            self._kernel, self._options, widened(self._menu, self._kernel, self._target, dict(pins))
+        )
 
     def top(self, count: int, pins: Config | None = None) -> list[Schedule]:
         """The cheapest schedules that are distinct programs, cheapest first."""
-        pins = pins or {}
+        pins, every = pins or {}, self._knobs.every
+        unlisted = {
+            k: v for k, v in pins.items() if v not in every.get(k, ()) and not k.endswith("order")
+        }
+        beyond = {k: v for k, v in unlisted.items() if not changes_nothing(self._kernel, k, v)}
+        if beyond and self._kernel.refusal and beyond != {"registers": UNTOUCHED}:
+            raise Infeasible(f"it has no schedules, because {self._kernel.refusal}")
+        if beyond and not self._is_widened:
+            return self._wider(frozenset(beyond.items())).top(count, pins)
+        # A size that is not under the extent leaves the loop whole.
+        pins = {
+            k: 0 if k in unlisted and k not in beyond and type(v) is int else v
+            for k, v in pins.items()
+        }
+        pins = {k: v for k, v in pins.items() if k in self.knobs or k in beyond}
         for exact in (True, False):
             if found := list(islice(self._distinct(pins, exact), max(count, 1))):
                 return sorted(found, key=lambda schedule: schedule.cost)[:count]

@@ -94,14 +94,19 @@ def _candidates(kernel: Kernel, target: CpuTarget) -> Iterator[Tile]:
                         yield tile
 
 
-def _vector_dims(kernel: Kernel) -> list[int]:
-    """The dims that may run along the lanes, if some operand's rows do too."""
+def legal_vector_dims(kernel: Kernel) -> list[int]:
     legal = [dim for dim in kernel.dims if kernel.is_parallel(dim)]
-    last = legal[-1:]
     for dim in kernel.held:
         whole = all(o in kernel.accumulated for o in kernel.outputs if dim in kernel.reduced(o))
         if whole and kernel.may_reorder(dim):
             legal.append(dim)
+    return legal
+
+
+def _vector_dims(kernel: Kernel) -> list[int]:
+    """The dims that may run along the lanes, if some operand's rows do too."""
+    legal = legal_vector_dims(kernel)
+    last = [dim for dim in legal if kernel.is_parallel(dim)][-1:]
     in_rows = [d for d in legal if any(o.step(d) in (-2, -1, 1, 2) for o in kernel.operands)]
     # A constant can be stored with its rows along any of its dims.
     stored = [d for d in legal for n in kernel.prepackable if d in kernel.operands[n].dims]

@@ -22,6 +22,7 @@ from tilesat.extract.stencils.selection import NEIGHBOURS, NOTHING, REDUCTIONS, 
 from tilesat.extract.stencils.terms import as_written
 from tilesat.ir.location import error_at, where
 from tilesat.options import Choice, Config, Options
+from tilesat.spelling import listed_choice
 from tilesat.targets.wse import Machine, machine_named
 
 _Choices = tuple[Choices, ...]
@@ -53,6 +54,9 @@ class StencilSearch:
         """The input's own ops, in the chunks that it takes to fit."""
         pairs = zip(self._stages, self._cheapest({}), strict=True)
         return sum(self._as_written(stage, choices).total for stage, choices in pairs)
+
+    def check(self, knob: str, value: object) -> Choice:
+        return listed_choice(self.knobs, knob, value)
 
     def best(self, pins: Config) -> Plan:
         return self._plan(self._feasible(pins))

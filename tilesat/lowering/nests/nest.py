@@ -35,11 +35,18 @@ class _Place:
 
 
 def lower_nest(
-    op: Structured, kernel: Kernel, nest: LoopNest, packed: Mapping[int, SSAValue] | None = None
+    op: Structured,
+    kernel: Kernel,
+    nest: LoopNest,
+    packed: Mapping[int, SSAValue] | None = None,
+    are_apart: bool = False,
 ) -> None:
-    """Replace `op` by its loops. `packed` has a memref for each operand of `nest.prepacked`."""
+    """Replace `op` by its loops. `packed` has a memref for each operand of `nest.prepacked`.
+
+    Unless its operands `are_apart`, the op itself stays too, for the calls in which they overlap.
+    """
     code, packed = Builder(op.op.location), packed or {}
-    suspects = overlap.suspects(op, kernel)
+    suspects = [] if are_apart else overlap.suspects(op, kernel)
     if not suspects:
         _NestWriter(code, op, kernel, nest).write(packed)
     elif overlap.can_check(op):

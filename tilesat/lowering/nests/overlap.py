@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 
 from tilesat.analysis.aliases import Aliases
 from tilesat.analysis.structured import Structured
+from tilesat.egraph.nests import body
 from tilesat.egraph.nests.kernel import Kernel
 from tilesat.ir import shapes
 from tilesat.ir.build import make
@@ -32,6 +33,35 @@ def suspects(op: Structured, kernel: Kernel) -> list[tuple[int, int]]:
     ]
 
 
+def may_overlap(op: Structured, noalias: bool) -> list[tuple[SSAValue, SSAValue]]:
+    """Each output, with each other memref that may share its memory."""
+    values, aliases = (*op.inputs, *op.outputs), Aliases(noalias)
+    return [
+        (values[output], other)
+        for output in range(len(op.inputs), len(values))
+        for number, other in enumerate(values[:output])
+        if all(isinstance(value.type, MemRefType) for value in (values[output], other))
+        if other is not values[output] or op.maps[number] != op.maps[output] or any(op.is_reduction)
+        if aliases.may_alias(values[output], other)
+    ]
+
+
+def are_disjoint(code: Builder, pairs: list[tuple[SSAValue, SSAValue]]) -> SSAValue:
+    return _fold(
+        code, "arith.andi", [_fold(code, "arith.ori", _tests(code, *pair)[0]) for pair in pairs]
+    )
+
+
+def _tests(code: Builder, one: SSAValue, other: SSAValue) -> tuple[list[SSAValue], list[SSAValue]]:
+    """Whether either memref ends before the other starts; and where the two start."""
+    (low, high), (other_low, other_high) = _addresses(code, one), _addresses(code, other)
+    ends = (high, other_low), (other_high, low)
+    return [code.value("arith.cmpi", list(pair), i1, predicate=_AT_MOST) for pair in ends], [
+        low,
+        other_low,
+    ]
+
+
 def can_check(op: Structured) -> bool:
     kinds = (value.type for value in (*op.inputs, *op.outputs))
     return all(shapes.strides_and_offset(kind) for kind in kinds if isinstance(kind, MemRefType))
@@ -43,17 +73,14 @@ def are_apart(
     values, verdicts = (*op.inputs, *op.outputs), []
     for output, other in pairs:
         written, read = kernel.operands[output], kernel.operands[other]
-        low, high = _addresses(code, values[output], written.bytes)
-        other_low, other_high = _addresses(code, values[other], read.bytes)
-        tests = [(_AT_MOST, high, other_low), (_AT_MOST, other_high, low)]
+        holds, starts = _tests(code, values[output], values[other])
         in_step = (written.axes, written.bytes) == (read.axes, read.bytes) and not read.is_output
         is_dense = all(
             isinstance(getattr(values[n].type, "layout", None), NoneAttr) for n in (output, other)
         )
         same_strides = all(axis.stride for axis in read.axes) or (is_dense and read.is_permutation)
         if in_step and same_strides and not kernel.reduced(output):
-            tests.append((_EQUAL, low, other_low))  # an update in place
-        holds = [code.value("arith.cmpi", [a, b], i1, predicate=test) for test, a, b in tests]
+            holds.append(code.value("arith.cmpi", starts, i1, predicate=_EQUAL))  # in place
         verdicts.append(_fold(code, "arith.ori", holds))
     return _fold(code, "arith.andi", verdicts)
 
@@ -65,9 +92,10 @@ def _fold(code: Builder, name: str, flags: list[SSAValue]) -> SSAValue:
     return result
 
 
-def _addresses(code: Builder, memref: SSAValue, element_bytes: int) -> tuple[SSAValue, SSAValue]:
+def _addresses(code: Builder, memref: SSAValue) -> tuple[SSAValue, SSAValue]:
     """Of the memref's first byte, and of the byte after its last."""
     kind, rank = memref.type, len(shapes.shape(memref.type))
+    element_bytes = body.element_bytes(shapes.element_type(kind))
     space = kind.memory_space if isinstance(kind, MemRefType) else NoneAttr()
     base = MemRefType(shapes.element_type(kind), [], NoneAttr(), space)
     metadata = make("memref.extract_strided_metadata", [memref], [base, *[INDEX] * (1 + 2 * rank)])

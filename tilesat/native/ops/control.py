@@ -9,6 +9,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tilesat.errors import Error
 from tilesat.ir.location import error_at
+from tilesat.ir.marks import BAD_SIZES
 from tilesat.ir.mixed import segments
 from tilesat.native.buffers import Lowered, Variables
 from tilesat.native.code import TRUE, Value
@@ -111,7 +112,8 @@ def _switch(e: Emitter, op: Operation, cases: Sequence[int], default: str, *labe
 @lowers("cf.assert")
 def _assert(e: Emitter, op: Operation) -> None:
     fails = e.code.binary("xor", e.scalar(op.operands[0]), TRUE)
-    e.fail_if(fails, attribute(op, "msg").data)
+    report = e.reject_if if BAD_SIZES in op.attributes else e.fail_if
+    report(fails, attribute(op, "msg").data)
 
 
 def run_region(

@@ -1,1 +1,0 @@
-"""The facts of the `sites` graph: which structured ops a program has, or could have."""

@@ -1,0 +1,1 @@
+"""The `tensors` graph, whose classes are tensor values. docs/tensors.md describes it."""

@@ -1,0 +1,195 @@
+"""The arithmetic that rules call on: describing maps, composing them, and regrouping einsums."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tilesat.egraph.engine.graph import Row
+from tilesat.egraph.engine.run import Facts, Lookup
+from tilesat.egraph.tensors import einsum
+from tilesat.egraph.tensors.access import (
+    ONE,
+    ZERO,
+    Access,
+    Axis,
+    Quotient,
+    are_disjoint,
+    atoms,
+    axes,
+    axes_in,
+    plain_axis,
+    substituted,
+    within,
+)
+from tilesat.egraph.tensors.einsum import Einsum, parse
+from tilesat.egraph.tensors.sizes import volume
+from tilesat.egraph.tensors.terms import Terms
+
+_SHRUNK = 0.87  # a slice of a larger share saves less than is lost in noise
+_MOST_ELEMENTS = 1 << 50  # so that a rule's arithmetic cannot overflow
+_ANSWERS_FOR_EACH_TERM, _FEWEST_ANSWERS = 8, 2000  # the budget of a region
+_FILLED = """Rank Extent Elements Static Splat Maps Follows Identity Permutes Broadcasts Shrinks Fixed
+    Composed UnderView Inside Outside Absorbed Product Regrouped Scale Summed SumFirst Joined"""
+
+Answer = Iterator[tuple[str, Row]]
+"""For each relation, a row less the question that it starts with."""
+
+
+class Answers:
+    fills = tuple(_FILLED.split())
+
+    def __init__(self, terms: Terms, unknown_extent: int) -> None:
+        self._shapes, self._accesses, self._unknown = terms.shapes, terms.accesses, unknown_extent
+        self._described = [0, 0]  # shapes and accesses
+        self._answered: set[tuple[str, Row]] = set()
+        self._budget = max(_FEWEST_ANSWERS, _ANSWERS_FOR_EACH_TERM * len(terms.types))
+        self._questions: dict[str, Callable[..., Answer]] = {
+            "AskComposed": self._composed,
+            "AskUnderView": self._under_view,
+            "AskPart": self._part,
+            "AskAbsorbed": self._absorbed,
+            "AskProduct": self._product,
+            "AskRegrouped": self._regrouped,
+            "AskScale": self._scale,
+            "AskSummed": self._summed,
+            "AskSumFirst": self._sum_first,
+            "AskJoined": self._joined,
+        }
+
+    def __call__(self, read: Lookup) -> Facts:
+        facts: defaultdict[str, list[Row]] = defaultdict(list)
+        for name, answer in self._questions.items():
+            for question in sorted(read(name)):
+                if (name, question) not in self._answered and len(self._answered) < self._budget:
+                    self._answered.add((name, question))
+                    for relation, rest in answer(*question):
+                        facts[relation].append((*question, *rest))
+        return facts | self.descriptions()
+
+    def descriptions(self) -> dict[str, list[Row]]:
+        """The facts about each shape and access that is new."""
+        facts: defaultdict[str, list[Row]] = defaultdict(list)
+        tables: Any = (self._shapes, self._describe_shape), (self._accesses, self._describe_access)
+        while self._described != [len(table.items) for table, _ in tables]:
+            for which, (table, describe) in enumerate(tables):
+                while (number := self._described[which]) < len(table.items):
+                    self._described[which] += 1
+                    for relation, rest in describe(table[number]):
+                        facts[relation].append((number, *rest))
+        return dict(facts)
+
+    def _describe_shape(self, shape: Any) -> Answer:
+        yield "Rank", (len(shape),)
+        yield "Elements", (min(volume(shape, self._unknown), _MOST_ELEMENTS),)
+        yield "Splat", (self._accesses.number(Access((), shape, ())),)
+        yield from (
+            ("Extent", (n, size.constant)) for n, size in enumerate(shape) if not size.terms
+        )
+        if not any(size.terms for size in shape):
+            yield "Static", ()
+
+    def _describe_access(self, access: Access) -> Answer:
+        yield "Maps", (self._shapes.number(access.source), self._shapes.number(access.shape))
+        for number, index in enumerate(access.indices):
+            if (followed := plain_axis(index)) is not None:
+                yield "Follows", (number, followed)
+        size, whole = (volume(shape, self._unknown) for shape in (access.shape, access.source))
+        used = atoms((*access.indices, *access.shape, *access.source))
+        is_transpose = access.followed is not None and len(access.source) == len(access.shape)
+        traits = {
+            "Identity": access.is_identity,
+            "Permutes": is_transpose and not access.repeats and not access.is_identity,
+            "Broadcasts": access.repeats,
+            "Shrinks": size <= _SHRUNK * whole and not access.repeats,
+            "Fixed": all(isinstance(atom, Axis | Quotient) for atom in used),
+        }
+        yield from ((relation, ()) for relation, holds in traits.items() if holds)
+
+    def _composed(self, inner: int, outer: int) -> Answer:
+        yield (
+            "Composed",
+            (self._accesses.number(self._accesses[inner].then(self._accesses[outer])),),
+        )
+
+    def _under_view(self, spec: str, view: int, *shapes: int) -> Answer:
+        old = parse(spec)
+        operands = [self._shapes[number] for number in shapes[: len(old.operands)]]
+        if len(self._accesses[view].shape) + len(old.reduced) <= einsum.MOST_LOOPS // 2:
+            new, views = einsum.under_view(old, self._accesses[view], operands)
+            yield "UnderView", (str(new), *map(self._accesses.number, (views[0], views[-1])))
+
+    def _part(self, window: int, view: int) -> Answer:
+        if inner := within(self._accesses[view], self._accesses[window]):
+            yield "Inside", (self._accesses.number(inner),)
+        elif are_disjoint(self._accesses[view], self._accesses[window]):
+            yield "Outside", ()
+
+    def _absorbed(self, spec: str, side: int, view: int) -> Answer:
+        if new := einsum.absorbing(parse(spec), side, self._accesses[view]):
+            yield "Absorbed", (str(new),)
+
+    def _product(self, spec: str) -> Answer:
+        yield "Product", (str(Einsum(parse(spec).operands * 2, parse(spec).output)),)
+
+    def _regrouped(self, outer: str, side: int, inner: str, *shapes: int) -> Answer:
+        whole = einsum.merged(parse(outer), side, parse(inner))
+        if len(whole.loops) > einsum.MOST_LOOPS // 2:
+            return
+        extents = whole.extents(*(self._shapes[number] for number in shapes))
+        splits = [einsum.split(whole, [n for n in range(3) if n != last]) for last in range(3)]
+        work = [
+            sum(volume((extents[loop] for loop in spec.loops), self._unknown) for spec in pair)
+            for pair in splits
+        ]
+        for last, (first, then) in enumerate(splits):
+            is_fewer = work[last] < work[0 if side else 2]
+            # An outer product, or a pairing of the two ends, is worth a node only if it is cheaper.
+            if last != (0 if side else 2) and (is_fewer or (first.reduced and last != 1)):
+                shape = self._shapes.number(tuple(extents[loop] for loop in first.output))
+                yield (
+                    "Regrouped",
+                    (last, int(is_fewer), str(first.renumbered()), shape, str(then.renumbered())),
+                )
+
+    def _scale(self, spec: str, view: int, *shapes: int) -> Answer:
+        access, whole = self._accesses[view], parse(spec)
+        for side, (loops, number) in enumerate(zip(whole.operands, shapes, strict=True)):
+            if all(whole.output[n] in loops for n in axes_in(access.indices)):
+                own = dict(zip(loops, axes(shape := self._shapes[number]), strict=True))
+                positions = [own.get(loop, ZERO) for loop in whole.output]
+                along = Access(access.source, shape, substituted(access.indices, positions, shape))
+                yield "Scale", (side, self._accesses.number(along))
+
+    def _summed(self, outer: str, inner: str) -> Answer:
+        whole, kept = einsum.merged(parse(outer), 0, parse(inner)), parse(outer).loops
+        if {*kept} <= {*whole.loops} and len(whole.loops) <= einsum.MOST_LOOPS // 2:
+            yield "Summed", (str(whole.renumbered()),)
+
+    def _sum_first(self, spec: str, *shapes: int) -> Answer:
+        for side, number in enumerate(shapes):
+            first, then = einsum.split(parse(spec), [side])
+            extents = dict(zip(first.operands[0], self._shapes[number], strict=True))
+            if any(extents[loop] != ONE for loop in first.reduced):
+                shape = self._shapes.number(tuple(extents[loop] for loop in first.output))
+                yield "SumFirst", (side, str(first.renumbered()), shape, str(then.renumbered()))
+
+    def _joined(self, spec: str, *shapes: int) -> Answer:
+        """The shape and the two windows of the joint result, and then of the joint operand."""
+        whole = parse(spec)
+        own = [
+            loop
+            for loop in whole.output
+            if loop in whole.operands[1] and loop not in whole.operands[0]
+        ]
+        if len(own) != 1:
+            return
+        found: list[int] = []
+        for loops, numbers in (whole.output, shapes[:2]), (whole.operands[1], shapes[2:]):
+            (one, other), at = (self._shapes[number] for number in numbers), loops.index(own[0])
+            if one[:at] + one[at + 1 :] != other[:at] + other[at + 1 :]:
+                return
+            both = (*one[:at], one[at] + other[at], *one[at + 1 :])
+            offsets = [one[at] if n == at else ZERO for n in range(len(one))]
+            windows = Access.box(both, [ZERO] * len(one), one), Access.box(both, offsets, other)
+            found += [self._shapes.number(both), *map(self._accesses.number, windows)]
+        yield "Joined", tuple(found)

@@ -1,0 +1,1 @@
+"""Choosing from the `tensors` graph: nodes, then kernels, then the loops that kernels share."""

@@ -1,0 +1,40 @@
+"""The schedule searches of a module. Equal kernels share one."""
+
+from dataclasses import replace
+from functools import cache
+from typing import cast
+
+from xdsl.ir import Block
+
+from tilesat.analysis.structured import Structured, structured
+from tilesat.egraph.nests.kernel import Kernel
+from tilesat.extract.nests.search import Schedules, describe
+from tilesat.extract.tensors.forms import Form, generic_of
+from tilesat.options import Options
+
+TOO_SMALL = "it is too small to gain from a schedule"
+
+
+class Searches:
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self.all: dict[Kernel, Schedules] = {}
+        self.of_form = cache(self._of_form)
+
+    def of_kernel(self, kernel: Kernel) -> Schedules:
+        if kernel not in self.all:
+            self.all[kernel] = Schedules(kernel, self._options)
+        return self.all[kernel]
+
+    def _of_form(
+        self, form: Form, fast_math: bool, threads: int, constant_bytes: int, is_small: bool
+    ) -> Schedules:
+        options = replace(self._options, fast_math=fast_math, threads=threads)
+        values = Block(arg_types=form.parameter_types()).args
+        op = cast(Structured, structured(generic_of(form, values)))
+        kernel = describe(op, options, form.constants, constant_bytes)
+        operands = tuple(
+            replace(o, is_echo=n in form.echoes) for n, o in enumerate(kernel.operands)
+        )
+        refusal = kernel.refusal or (TOO_SMALL if is_small else "")
+        return self.of_kernel(replace(kernel, operands=operands, refusal=refusal))

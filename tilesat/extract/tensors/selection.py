@@ -1,0 +1,248 @@
+"""Which node computes each class, and which classes are stored.
+
+This is a dynamic program from the roots toward the inputs. A state is the set of classes that are
+still wanted, each with its readers, so a shared value is paid for once. Where a network narrows to
+one value, all states become one: each piece between such places is solved by itself, and exactly,
+unless it has more than `_MOST_STATES` states at one class.
+"""
+
+import heapq
+import math
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilesat.extract.tensors.classes import Classes, Node
+from tilesat.extract.tensors.roofline import Roofline
+
+FOLDED = Node("Folded", (), ())
+REDUCTIONS = ("Reduce", "Contract", "Generic")
+_LEAVES = ("Number", "Empty", "Iota", "Constant", "Input")
+_MOST_STATES = 32
+
+
+class Reader(NamedTuple):
+    path: int  # stands for the kernel, and the views between it and the value
+    points: float  # how many elements it works out, if the value is not stored
+    is_init: bool = False  # it can take over the value's buffer
+
+
+Demand = frozenset[Reader] | None
+"""None if the class has to be stored. Its readers have then paid for reading it."""
+
+State = tuple[tuple[int, Demand], ...]
+Wants = list[tuple[int, Demand]]
+Trail = tuple[Any, int, Node, bool] | None  # the choices so far, as a linked list
+
+
+@dataclass(frozen=True)
+class Selection:
+    nodes: Mapping[int, Node]
+    stored: frozenset[int]
+    cost: float
+
+
+class Selector:
+    def __init__(self, classes: Classes, prices: Roofline, may_fold: bool = True) -> None:
+        self._classes, self._prices = classes, prices
+        self._settled: dict[int, Node] = {}  # leaves and their views, which need no choice
+        self._behind: dict[int, int | None] = {}  # the array that such a class is read from
+        for number, each in enumerate(classes.all):
+            leaf = next((n for kind in _LEAVES for n in each.nodes if n.kind == kind), None)
+            views = [n for n in each.nodes if n.kind == "View" and n.children[0] in self._settled]
+            view = min(views, key=lambda n: (not self._repeats(n), n.children), default=None)
+            is_virtual = view is not None and (
+                self._repeats(view) or self._behind[view.children[0]] is None
+            )
+            if leaf is None and may_fold and "Folded" in each.marks and not is_virtual:
+                leaf = FOLDED
+            if leaf is not None:
+                self._settled[number] = leaf
+                self._behind[number] = None if leaf.kind in _LEAVES[:3] else number
+            elif view is not None:
+                self._settled[number], self._behind[number] = view, self._behind[view.children[0]]
+
+    def _repeats(self, view: Node) -> bool:
+        return self._classes.terms.accesses[view.data[0]].repeats
+
+    def can_inline(self, number: int) -> bool:
+        each = self._classes[number]
+        return "Inline" in each.marks or any(node.kind == "View" for node in each.nodes)
+
+    def select(self, roots: Sequence[int], inlined: Mapping[int, bool]) -> Selection:
+        """`inlined` says of some classes that they should be inlined, or stored."""
+        start = tuple((root, None) for root in sorted(set(roots)))
+        buckets: dict[int, dict[State, tuple[float, Trail]]] = {_top(start): {start: (0.0, None)}}
+        queue = [-_top(start)]
+        while (number := -heapq.heappop(queue)) >= 0:
+            options: dict[Demand, list[tuple[float, Node, bool, Wants]]] = {}
+            for state, (cost, trail) in self._promising(buckets.pop(number)):
+                if (demand := state[-1][1]) not in options:
+                    options[demand] = list(self._options(number, demand, inlined))
+                for price, node, is_stored, wants in options[demand]:
+                    after, paid = self._merged(state[:-1], wants)
+                    if (bucket := buckets.get(_top(after))) is None:
+                        bucket = buckets[_top(after)] = {}
+                        heapq.heappush(queue, -_top(after))
+                    if after not in bucket or cost + price + paid < bucket[after][0]:
+                        bucket[after] = cost + price + paid, (trail, number, node, is_stored)
+        cost, trail = buckets[-1][()]
+        nodes, stored = dict(self._settled), set()
+        while trail is not None:
+            trail, number, nodes[number], is_stored = trail
+            stored |= {number} if is_stored else set()
+        return Selection(nodes, frozenset(stored), cost)
+
+    def _options(
+        self, number: int, demand: Demand, inlined: Mapping[int, bool]
+    ) -> Iterator[tuple[float, Node, bool, Wants]]:
+        """Each way to meet the demand: its price, its node, whether it stores, and what it wants."""
+        each, prices = self._classes[number], self._prices
+        size, readers, pin = prices.size[number], demand or frozenset(), inlined.get(number)
+        nodes = [self._settled[number]] if number in self._settled else each.nodes
+        movable = [
+            node
+            for node in nodes
+            if demand is not None and pin is not False
+            if node.kind == "View" or (node.kind.startswith("Map") and "Inline" in each.marks)
+        ]
+        points = math.fsum(reader.points for reader in readers)
+        for node in movable:
+            if node.kind == "View":
+                yield (
+                    0.0,
+                    node,
+                    False,
+                    self._wanted(node.children, _through(readers, node), inlined),
+                )
+            else:
+                own = frozenset(reader._replace(is_init=False) for reader in readers)
+                price = points * prices.per_point(node.data[0], each.element)
+                yield price, node, False, self._wanted(node.children, own, inlined)
+        if movable and pin:
+            return
+        traffic = prices.write(number) + self._reading(number, readers)
+        for node in nodes:
+            if node not in movable or (node.kind != "View" and points > size):
+                price, wants = self._kernel(number, node, inlined)
+                yield traffic + price, node, True, wants
+
+    def _kernel(self, number: int, node: Node, inlined: Mapping[int, bool]) -> tuple[float, Wants]:
+        prices, size = self._prices, self._prices.size[number]
+        if node.kind not in (*REDUCTIONS, "Insert"):
+            is_map = node.kind.startswith("Map")
+            price = (
+                size * prices.per_point(node.data[0], self._classes[number].element)
+                if is_map
+                else 0.0
+            )
+            if node == FOLDED or node.kind in _LEAVES:
+                return prices.read(number, size), []
+            return price, self._wanted(node.children, frozenset([Reader(number, size)]), inlined)
+        count = (
+            len(self._classes.terms.bodies[node.data[0]].yields) if node.kind == "Generic" else 0
+        )
+        inits = node.children[-count:] if count else node.children[:1]
+        wants = self._wanted(inits, frozenset([Reader(~number, size, True)]), inlined)
+        for child in node.children[:-count] if count else node.children[1:]:
+            points = (
+                prices.size[child]
+                if node.kind == "Insert"
+                else prices.evaluations(number, node, child)
+            )
+            wants += self._wanted([child], frozenset([Reader(number, points)]), inlined)
+        if node.kind == "Insert":
+            return prices.write(node.children[1]) - prices.write(number) * self._is_empty(
+                inits[0]
+            ), wants
+        return prices.reduction(number, node), wants
+
+    def _is_empty(self, number: int) -> bool:
+        return self._settled.get(number, FOLDED).kind == "Empty"
+
+    def _wanted(
+        self, children: Sequence[int], readers: frozenset[Reader], inlined: Mapping[int, bool]
+    ) -> Wants:
+        """A settled class is wanted under its complement, which costs only the reading."""
+        return [
+            (
+                ~child if child in self._settled and inlined.get(child) is not False else child,
+                readers,
+            )
+            for child in dict.fromkeys(children)
+        ]
+
+    def _reading(self, number: int, readers: frozenset[Reader]) -> float:
+        """A reduction that takes over its init neither reads a copy of it, nor writes one."""
+        if len(readers) == 1 and next(iter(readers)).is_init:
+            return -self._prices.write(number)
+        return sum(self._prices.read(number, reader.points) for reader in readers)
+
+    def _merged(self, state: State, wants: Wants) -> tuple[State, float]:
+        """The state with more wanted, and the price of the reads that are certain by now."""
+        frontier, paid = dict(state), 0.0
+        for number, demand in wants:
+            readers = demand or frozenset()
+            if number < 0:
+                if (array := self._behind[~number]) is not None:
+                    paid += sum(self._prices.read(array, reader.points) for reader in readers)
+            elif (earlier := frontier.get(number, frozenset())) is None:
+                paid += sum(self._prices.read(number, reader.points) for reader in readers)
+            elif self.can_inline(number):
+                frontier[number] = earlier | readers
+            else:
+                frontier[number], paid = None, paid + self._reading(number, readers)
+        return tuple(sorted(frontier.items())), paid
+
+    def _promising(
+        self, bucket: dict[State, tuple[float, Trail]]
+    ) -> list[tuple[State, tuple[float, Trail]]]:
+        if len(bucket) <= _MOST_STATES:
+            return list(bucket.items())
+        needs, costs = self._guesses
+
+        def outlook(item: tuple[State, tuple[float, Trail]]) -> float:
+            needed = 0
+            for number, _ in item[0]:
+                needed |= needs[number]
+            bits = np.frombuffer(needed.to_bytes(len(costs) // 8 + 1, "little"), np.uint8)
+            rest = float(costs[np.unpackbits(bits, bitorder="little")[: len(costs)] > 0].sum())
+            reads = sum(
+                self._prices.read(n, r.points) for n, demand in item[0] for r in demand or ()
+            )
+            return item[1][0] + rest + reads
+
+        return sorted(bucket.items(), key=outlook)[:_MOST_STATES]
+
+    @cached_property
+    def _guesses(self) -> tuple[list[int], Any]:
+        """For each class, as a bit set, those that a greedy choice needs; and the price of each."""
+        needs, costs = list[int](), np.zeros(len(self._classes.all))
+        totals: list[float] = []
+        for number, each in enumerate(self._classes.all):
+            nodes = [] if number in self._settled else each.nodes
+            own = {node: self._kernel(number, node, {})[0] for node in nodes}
+            total = {n: own[n] + max((totals[c] for c in n.children), default=0.0) for n in nodes}
+            best = min(nodes, key=total.__getitem__, default=FOLDED)
+            totals.append(total.get(best, 0.0))
+            costs[number] = own.get(best, 0.0)
+            needs.append(1 << number)
+            for child in best.children:
+                needs[-1] |= needs[child]
+        return needs, costs
+
+
+def _top(state: State) -> int:
+    return state[-1][0] if state else -1
+
+
+def _through(readers: frozenset[Reader], view: Node) -> frozenset[Reader]:
+    """One kernel works a value out anew for each view that it has of it."""
+    return frozenset(
+        Reader(zlib.crc32(b"%d %d" % (reader.path, view.data[0])), reader.points)
+        for reader in readers
+    )

@@ -1,0 +1,224 @@
+"""Tile loops: consecutive jobs that take turns, each on one tile along an axis that they share."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tilesat.egraph.tensors.access import ZERO, Axis, axes, axes_in, axis
+from tilesat.egraph.tensors.sizes import Size, estimated, volume
+from tilesat.extract.tensors.jobs import Buffer, Job, Use
+from tilesat.targets import CpuTarget
+
+START, REST = "the start of the tile", "the size of the last tile"
+"""Atoms for what only the running loop knows."""
+
+_LONGEST = 16  # jobs
+_SHORTEST_ROW = 256  # bytes; the prefetchers get no grip on shorter pieces of a row
+_REUSE_OF_A_CONTRACTION = 8  # points for each element of its largest operand
+_CONTRACTION_TILE = 32  # a contraction loses its reuse on smaller tiles
+_REGISTER_ROWS = 4  # enough for a register tile to share loads between rows
+
+Cut = tuple[int, Size]
+"""An axis of a buffer that follows the tiled loop, and its offset from that loop."""
+
+
+@dataclass(frozen=True)
+class TileLoop:
+    jobs: tuple[Job, ...]
+    dims: tuple[int, ...]  # the tiled loop of each job
+    private: frozenset[Buffer]  # nothing else uses these, so they shrink to one tile
+    size: int = 0
+
+    @property
+    def label(self) -> str:
+        return f"{self.jobs[-1].name}@d{self.dims[-1]}:{self.size}"
+
+    @property
+    def extent(self) -> Size:
+        return self.jobs[-1].extents[self.dims[-1]]
+
+    @property
+    def is_parallel(self) -> bool:
+        return all(_cuts(w, dim) for job, dim in self._pairs for w in job.writes)
+
+    @property
+    def _pairs(self) -> Iterator[tuple[Job, int]]:
+        return zip(self.jobs, self.dims, strict=True)
+
+    @cached_property
+    def cut(self) -> dict[Buffer, int | None]:
+        """For each buffer, the axis along which every job takes only its tile."""
+        found: dict[Buffer, set[Cut]] = {}
+        for job, dim in self._pairs:
+            for use in job.uses:
+                found[use.buffer] = found.get(use.buffer, _cuts(use, dim)) & _cuts(use, dim)
+        return {buffer: min((at for at, _ in cuts), default=None) for buffer, cuts in found.items()}
+
+    @cached_property
+    def tile_buffers(self) -> dict[Buffer, Buffer]:
+        return {
+            buffer: replace(
+                buffer, shape=(*buffer.shape[:at], Size(self.size), *buffer.shape[at + 1 :])
+            )
+            for buffer, at in self.cut.items()
+            if buffer in self.private and at is not None
+        }
+
+    @cached_property
+    def whole_tiles(self) -> tuple[Job, ...]:
+        return self._on_tile(Size(self.size))
+
+    @cached_property
+    def last_tile(self) -> tuple[Job, ...]:
+        """The jobs for what is left over, if anything may be."""
+        if self.extent.terms:
+            return self._on_tile(Size.atom(REST))
+        return self._on_tile(Size(rest)) if (rest := self.extent.constant % self.size) else ()
+
+    def _on_tile(self, size: Size) -> tuple[Job, ...]:
+        tiled = []
+        for job, dim in self._pairs:
+            extents = (*job.extents[:dim], size, *job.extents[dim + 1 :])
+            positions = list(axes(extents))
+            positions[dim] += Size.atom(START)
+            tiled.append(job.over(extents, positions).with_uses(self._shrunk))
+        return tuple(tiled)
+
+    def _shrunk(self, use: Use) -> Use:
+        if use.buffer not in self.tile_buffers:
+            return use
+        indices, at = list(use.indices), self.cut[use.buffer] or 0
+        indices[at] = Size(0, {a: c for a, c in indices[at].terms.items() if isinstance(a, Axis)})
+        return Use(self.tile_buffers[use.buffer], tuple(indices))
+
+    def trips(self, target: CpuTarget) -> float:
+        return estimated(self.extent, target.costs.unknown_extent) / self.size
+
+    def _rates(self, target: CpuTarget) -> tuple[dict[Buffer, int], float, float]:
+        """Each buffer's bytes, and the bandwidth for what is not private, and for one tile."""
+        sizes = {buffer: buffer.bytes(target.costs.unknown_extent) for buffer in self.cut}
+        tile = sum(n if self.cut[b] is None else n / self.trips(target) for b, n in sizes.items())
+        whole = sum(size for buffer, size in sizes.items() if buffer not in self.private)
+        return sizes, target.bandwidth(whole), target.bandwidth(tile)
+
+    def overhead(self, target: CpuTarget) -> float:
+        """Cycles beyond the jobs' schedules, which are priced with their tiles in a near cache."""
+        sizes, far, near = self._rates(target)
+        streamed = sum(
+            n for b, n in sizes.items() if self.cut[b] is not None and b not in self.private
+        )
+        starts = self.trips(target) * len(self.jobs) * target.costs.kernel_start
+        return streamed * max(0.0, 1 / far - 1 / near) + starts
+
+    def promise(self, target: CpuTarget) -> float:
+        """About the cycles that the loop saves, to tell which loops are worth a search."""
+        sizes, _, near = self._rates(target)
+        apart = target.bandwidth(2 * max(n for b, n in sizes.items() if self.cut[b] is not None))
+        visits = Counter(buffer for job in self.jobs for buffer in {use.buffer for use in job.uses})
+        gain = -self.trips(target) * len(self.jobs) * target.costs.kernel_start
+        for buffer, size in sizes.items():
+            if self.cut[buffer] is not None:
+                gain += (
+                    size * (visits[buffer] - (buffer not in self.private)) * (1 / apart - 1 / near)
+                )
+            elif size > target.caches[0].size:  # every tile reads it again
+                gain -= (
+                    size
+                    * (self.trips(target) - 1)
+                    / target.bandwidth(size)
+                    * target.costs.exposed_far
+                )
+        return gain
+
+    def sized(self, target: CpuTarget) -> TileLoop | None:
+        """With tiles of the largest buffer that fit a near cache, and leave room to spare."""
+        unknown, near = target.costs.unknown_extent, target.near_cache.size
+        extent = estimated(self.extent, unknown)
+        cut = {buffer: at for buffer, at in self.cut.items() if at is not None}
+        if not cut:
+            return None
+        step = max(buffer.bytes(unknown) for buffer in cut) / extent
+        if any(_is_contraction(job, unknown) for job in self.jobs):
+            wanted = max(near / 4 / step, min(_CONTRACTION_TILE, extent // 4))
+        else:
+            wanted = max(target.caches[0].size / 4 / step, min(_REGISTER_ROWS, near / 4 / step))
+        rows = [
+            b.bytes(unknown) / volume(b.shape[: at + 1], unknown)
+            for b, at in cut.items()
+            if volume(b.shape[:at], unknown) > 1
+        ]
+        size = _rounded(
+            max(wanted, _SHORTEST_ROW / min(rows, default=_SHORTEST_ROW), 1), self.extent.static
+        )
+        return replace(self, size=size) if 2 * size <= extent else None
+
+
+def loops_ending(
+    jobs: Sequence[Job], end: int, dim: int, users: Mapping[Buffer, Sequence[int]]
+) -> Iterator[TileLoop]:
+    """Ever longer loops whose last job is `jobs[end]`, tiled along its loop `dim`.
+
+    `users` has the positions of the jobs that use each buffer.
+    """
+    extent, dims = jobs[end].extents[dim], list[int]()
+    cuts: dict[Buffer, set[Cut]] = {}
+    written: set[Buffer] = set()
+    for start in range(end, max(-1, end - _LONGEST), -1):
+        job = jobs[start]
+        own = [n for n, size in enumerate(job.extents) if size == extent] if dims else [dim]
+        found = next((n for n in own if _fits(job, n, cuts, written)), None)
+        if found is None:
+            return
+        dims.insert(0, found)
+        written.update(write.buffer for write in job.writes)
+        for use in job.uses:
+            cuts[use.buffer] = cuts.get(use.buffer, _cuts(use, found)) & _cuts(use, found)
+        private = (
+            b
+            for b in written
+            if b.is_temporary and cuts[b] and start <= users[b][0] and users[b][-1] <= end
+        )
+        yield TileLoop(tuple(jobs[start : end + 1]), tuple(dims), frozenset(private))
+
+
+def _cuts(use: Use, dim: int) -> set[Cut]:
+    offsets = ((at, index - axis(dim)) for at, index in enumerate(use.indices))
+    return {(at, offset) for at, offset in offsets if not axes_in([offset])}
+
+
+def _fits(job: Job, dim: int, cuts: Mapping[Buffer, set[Cut]], written: set[Buffer]) -> bool:
+    """Whether each tile of `job` meets only the same tile of the later jobs, where either writes."""
+    if axes(job.extents)[dim] == ZERO or any(dim in job.reduced(w)[1:] for w in job.writes):
+        return False  # a later reduction loop, taken outside, would change the order of a sum
+    is_linked = not cuts
+    for use in job.uses:
+        if use.buffer.is_constant and dim in axes_in(use.indices) and len(axes_in(use.indices)) > 1:
+            return False  # it could no longer be packed as a whole
+        if use.buffer in cuts:
+            agrees = bool(cuts[use.buffer] & _cuts(use, dim))
+            if not agrees and (use in job.writes or use.buffer in written):
+                return False
+            is_linked |= agrees
+    return is_linked
+
+
+def _is_contraction(job: Job, unknown: int) -> bool:
+    largest = max(
+        volume((job.extents[n] for n in axes_in(use.indices)), unknown) for use in job.uses
+    )
+    return volume(job.extents, unknown) >= _REUSE_OF_A_CONTRACTION * largest or (
+        job.node is not None
+        and job.node.kind == "Contract"
+        and len(job.reduced(job.writes[-1])) > 1
+    )
+
+
+def _rounded(size: float, extent: int | None) -> int:
+    """A power of two not above `size`, or a divisor of `extent` near it if there is one."""
+    power = 1 << (int(size).bit_length() - 1)
+    if extent is None or extent % power == 0:
+        return power
+    return next((n for n in range(int(size), power // 2, -1) if extent % n == 0), power)

@@ -1,0 +1,1 @@
+"""A choice from the `tensors` graph, written as loops and calls on memrefs."""
