@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tilesat import progress
 from tilesat.egraph.engine import tracing
@@ -26,6 +26,13 @@ class Deriver(Protocol):
     def __call__(self, read: Lookup) -> Facts: ...
 
 
+class Budget(NamedTuple):
+    """Past so many nodes only the `last` families run, which must come to an end by themselves."""
+
+    nodes: int
+    last: tuple[str, ...]
+
+
 def saturate(
     graph: str,
     facts: Facts,
@@ -33,6 +40,7 @@ def saturate(
     derive: Deriver | None = None,
     keep: Sequence[str] | None = None,
     also: Sequence[str] | None = None,
+    budget: Budget | None = None,
 ) -> Graph:
     """Grow the e-graph named `graph` from `facts`.
 
@@ -41,7 +49,7 @@ def saturate(
     given = frozenset([*facts, *(derive.fills if derive else ())])
     with progress.step(f"Saturating {graph}"), open_session() as session:
         session.start(graph, options.rules, options.trace, given)
-        stop, growth = _grow(session, facts, options.limits, derive)
+        stop, growth = _grow(session, facts, options.limits, derive, budget)
         tables, matches = session.finish(keep, also)
     records = {name: tables.pop(name) for name in [*tables] if tracing.is_record(name)}
     return Graph(graph, tables, Saturation(stop, growth, matches), tracing.provenance(records))
@@ -54,7 +62,7 @@ def check_rules(rules: tuple[str, ...]) -> None:
 
 
 def _grow(
-    session: Session, facts: Facts, limits: Limits, derive: Deriver | None
+    session: Session, facts: Facts, limits: Limits, derive: Deriver | None, budget: Budget | None
 ) -> tuple[str, tuple[int, ...]]:
     """Why the graph stopped growing, and its size after each iteration."""
     start = time.monotonic()
@@ -67,6 +75,10 @@ def _grow(
             stop = "node limit"
         elif limits.seconds is not None and time.monotonic() - start > limits.seconds:
             stop = "time limit"
+        elif budget is not None and growth[-1] > budget.nodes:
+            while session.step(budget.last):
+                growth.append(session.nodes())
+            stop = "node limit"
         elif session.step() or (derive and session.load(_as_text(derive(session.rows)))):
             growth.append(session.nodes())
         else:

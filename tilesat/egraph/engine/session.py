@@ -74,8 +74,8 @@ class Session:
             self._run.load(facts)
         return bool(facts)
 
-    def step(self) -> bool:
-        return self._run.schedule(f"(run every-family) {_ANALYZE}")
+    def step(self, families: Sequence[str] = ("every-family",)) -> bool:
+        return self._run.schedule(" ".join([*(f"(run {name})" for name in families), _ANALYZE]))
 
     def nodes(self) -> int:
         (output,) = self._run.execute("(print-size)")

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from tilesat.egraph.engine.graph import Graph, Row
-from tilesat.egraph.engine.run import Facts, saturate
+from tilesat.egraph.engine.run import Budget, Facts, saturate
 from tilesat.egraph.tensors import scalars
 from tilesat.egraph.tensors.answers import Answers
 from tilesat.egraph.tensors.terms import Terms
@@ -11,15 +11,16 @@ from tilesat.options import Options
 from tilesat.targets import CpuTarget
 
 _MOST_FACTORS = 6  # of a chain of contractions that is put in every order
+_NODES_FOR_EACH_TERM, _FEWEST_NODES = 16, 4000  # the budget of a region
+_ONLY_MARK = ("raising", "constants", "fusion")  # these families make no new values
 _USUAL_TYPES = ("f32", "f64", "f16", "bf16", "i1", "i8", "i16", "i32", "i64", "index")
 
 
 def grow(terms: Terms, options: Options, target: CpuTarget) -> Graph:
     answers = Answers(terms, target.costs.unknown_extent)
-    facts = _facts(terms, options, target)
-    return saturate(
-        "tensors", {**facts, **answers.descriptions()}, options, answers, also=("shape", "element")
-    )
+    facts = {**_facts(terms, options, target), **answers.descriptions()}
+    budget = Budget(max(_FEWEST_NODES, _NODES_FOR_EACH_TERM * len(terms.types)), _ONLY_MARK)
+    return saturate("tensors", facts, options, answers, also=("shape", "element"), budget=budget)
 
 
 def _facts(terms: Terms, options: Options, target: CpuTarget) -> Facts:

@@ -66,6 +66,16 @@ class Use:
     buffer: Buffer
     indices: Indices  # in terms of the job's loops
 
+    @cached_property
+    def offsets_from(self) -> dict[int, set[tuple[int, Size]]]:
+        """For each loop, the axes that follow it alone, each with its offset from the loop."""
+        found: dict[int, set[tuple[int, Size]]] = {}
+        for at, index in enumerate(self.indices):
+            loops = axes_in([index])
+            if len(loops) == 1 and not axes_in([offset := index - axis(loops[0])]):
+                found.setdefault(loops[0], set()).add((at, offset))
+        return found
+
     def offset(self) -> Size | None:
         """From the buffer's start, in elements. None if that takes a dynamic stride."""
         total: Size = Size()
@@ -96,9 +106,16 @@ class Job:
     def uses(self) -> tuple[Use, ...]:
         return self.reads + self.writes
 
+    @cached_property
+    def loops(self) -> list[int]:
+        """Those that run more than once."""
+        return [loop for loop, size in enumerate(self.extents) if size != ONE]
+
     def reduced(self, write: Use) -> list[int]:
         """The loops that come back to one element of an output."""
-        return [loop for loop in axes_in(axes(self.extents)) if loop not in axes_in(write.indices)]
+        moving = axes_in(write.indices)
+        return [loop for loop in self.loops if loop not in moving]
+
 
     @property
     def is_parallel(self) -> bool:

@@ -11,6 +11,7 @@ from functools import cached_property
 
 from tilesat.egraph.tensors.access import axes
 from tilesat.egraph.tensors.regions import FEWEST_POINTS, LONG_LOOP
+from tilesat.egraph.tensors.scalars import bytes_of
 from tilesat.egraph.tensors.sizes import volume
 from tilesat.egraph.tensors.stages import Stage, is_tensor
 from tilesat.egraph.tensors.translation import Origin, Root, Translation
@@ -164,7 +165,26 @@ class Planner:
             if not ideal:
                 break
             prices.doubt = 0.0 if is_users else max(1.0, _DOUBT * actual / ideal)
-        return min(layouts, key=lambda layout: layout.cost)
+        best = min(layouts, key=lambda layout: layout.cost)
+        if stored := self._better_in_tiles(best):
+            other = self._layout(self.selector.select(self._starts, stored), {})
+            return other if other.cost < best.cost else best
+        return best
+
+    def _better_in_tiles(self, layout: Layout) -> dict[int, bool]:
+        """The values that several kernels work out, though a tile of them is cheaper to keep.
+
+        Selection prices a stored value as a whole, since it cannot know which loops will be shared.
+        """
+        jobs = (kernel.job for step in layout.steps for kernel in step.kernels)
+        counts, found = Counter(c for job in jobs for c in job.inlined), {}
+        for number, count in counts.items():
+            each, node = self.classes[number], layout.selection.nodes[number]
+            if count > 1 and "InTileLoop" in each.marks and node.kind.startswith("Map"):
+                again = (count - 1) * self.prices.per_point(node.data[0], each.element)
+                if again > count * bytes_of(each.element) / self._target.near_cache.bandwidth:
+                    found[number] = False
+        return found
 
     def layout(self, pins: Mapping[str, str]) -> Layout:
         """`pins` has the `fuse` value of some names."""

@@ -27,16 +27,14 @@ class Roofline:
         self.searched: dict[tuple[str, object], float] = {}  # what `nests` has said of some nodes
         self.doubt = 1.0  # how much more a reduction that it has not priced is taken to cost
         self.per_point = cache(self._per_point)
-
-    def bytes(self, number: int) -> int:
-        return self.size[number] * scalars.bytes_of(self._classes[number].element)
+        self._per_element = [  # cycles to read one from the cache that holds the whole
+            (width := scalars.bytes_of(each.element)) / target.bandwidth(2 * size * width)
+            for each, size in zip(classes.all, self.size, strict=True)
+        ]
 
     def read(self, number: int, points: float) -> float:
         """Cycles to read so many elements of a stored class, each from its cache once."""
-        size = self.bytes(number)
-        return (
-            size * min(1.0, points / max(1, self.size[number])) / self._target.bandwidth(2 * size)
-        )
+        return min(points, self.size[number]) * self._per_element[number]
 
     def write(self, number: int) -> float:
         return self._costs.kernel_start + (1 + self._costs.write_back) * self.read(

@@ -185,8 +185,7 @@ def loops_ending(
 
 
 def _cuts(use: Use, dim: int) -> set[Cut]:
-    offsets = ((at, index - axis(dim)) for at, index in enumerate(use.indices))
-    return {(at, offset) for at, offset in offsets if not axes_in([offset])}
+    return use.offsets_from.get(dim, set())
 
 
 def _fits(job: Job, dim: int, cuts: Mapping[Buffer, set[Cut]], written: set[Buffer]) -> bool:
