@@ -3,9 +3,12 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilesat.errors import InputError
+
+if TYPE_CHECKING:
+    from xdsl.ir import Dialect
 
 Choice = str | int | bool
 Config = Mapping[str, Choice]
@@ -30,6 +33,9 @@ class Options:
     noalias: bool = False
     tile: tuple[int | str, ...] | None = None  # a string such as "%arg3" names an index argument
     threads: int = 1
+    grid: tuple[int, int] | None = None  # the most columns and rows of PEs
+    records: tuple[str, ...] = ()  # the paths of tuning logs
+    dialects: tuple["Dialect", ...] = ()
     allow_unregistered: bool = False
     rules: tuple[str, ...] = ()  # in order: "-name" is off, "name" is on, "x.egg" adds a file
     cost: CostModel | None = None

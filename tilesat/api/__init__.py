@@ -13,6 +13,7 @@ from tilesat.options import Config, CostModel
 
 if TYPE_CHECKING:
     from xdsl.dialects.builtin import ModuleOp
+    from xdsl.ir import Dialect
 
 __all__ = ["Candidate", "Space", "explore", "optimize"]
 
@@ -26,6 +27,9 @@ def explore(
     pins: Config | None = None,
     tile: str | Sequence[int | str] | None = None,
     threads: int = 1,
+    grid: str | Sequence[int] | None = None,
+    records: str | PathLike[str] | Sequence[str | PathLike[str]] = (),
+    dialects: Sequence[Dialect] = (),
     allow_unregistered: bool = False,
     rules: str | PathLike[str] | Sequence[str | PathLike[str]] = (),
     cost: CostModel | None = None,
@@ -42,6 +46,9 @@ def explore(
         noalias=noalias,
         tile=tile,
         threads=threads,
+        grid=grid,
+        records=records,
+        dialects=dialects,
         allow_unregistered=allow_unregistered,
         rules=rules,
         cost=cost,
@@ -60,6 +67,9 @@ def optimize(
     pins: Config | None = None,
     tile: str | Sequence[int | str] | None = None,
     threads: int = 1,
+    grid: str | Sequence[int] | None = None,
+    records: str | PathLike[str] | Sequence[str | PathLike[str]] = (),
+    dialects: Sequence[Dialect] = (),
     allow_unregistered: bool = False,
     rules: str | PathLike[str] | Sequence[str | PathLike[str]] = (),
     cost: CostModel | None = None,
@@ -77,6 +87,9 @@ def optimize(
         tile: Force one level of tiling on every structured op: `(4, 0, 3)`, "4, 0, 3" or "4x0x3".
             Zero leaves a loop alone, and "%n" takes the size from that index argument.
         threads: How many threads the compiled code may use.
+        grid: On a wafer, the most PEs to use, as columns and rows: `(8, 8)` or "8x8".
+        records: Tuning logs of any programs. Each kernel takes its best known schedule.
+        dialects: xDSL dialects of your own. Their pure ops are values that rules can rewrite.
         allow_unregistered: Keep ops of unknown dialects, given in generic form.
         rules: Applied in order: "-name" turns a rule or a family off, "name" turns it on, and
             a path that ends in ".egg" adds that file's rules. "all" names every rule.
@@ -96,6 +109,9 @@ def optimize(
         pins=pins,
         tile=tile,
         threads=threads,
+        grid=grid,
+        records=records,
+        dialects=dialects,
         allow_unregistered=allow_unregistered,
         rules=rules,
         cost=cost,

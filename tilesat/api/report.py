@@ -10,6 +10,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from xdsl.ir import Dialect
+
 from tilesat.api.pipeline import Saturated, describe_target
 from tilesat.api.source import Source
 from tilesat.egraph.engine.graph import Graph
@@ -71,7 +73,9 @@ def _plain(value: object) -> object:
     if callable(value):
         named: Any = value if hasattr(value, "__qualname__") else type(value)
         return f"{named.__module__}:{named.__qualname__}"
-    return list(value) if isinstance(value, tuple) else value
+    if isinstance(value, Dialect):
+        return value.name
+    return list(map(_plain, value)) if isinstance(value, tuple) else value
 
 
 @cache

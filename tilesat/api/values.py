@@ -28,6 +28,9 @@ def check_options(**given: Any) -> Options:
         "allow_unregistered": lambda value: truth("allow_unregistered", value),
         "tile": _tile,
         "threads": lambda value: whole_number("threads", value, least=1),
+        "grid": _grid,
+        "records": _records,
+        "dialects": _dialects,
         "rules": _rules,
         "cost": _cost,
         "extractor": _extractor,
@@ -101,6 +104,35 @@ def _tile(value: object) -> tuple[int | str, ...] | None:
         else whole_number(f"each size of tile {value!r}", entry, least=0)
         for entry in entries
     )
+
+
+def _grid(value: object) -> tuple[int, ...] | None:
+    if value is None:
+        return None
+    entries = _entries(value)
+    if len(entries) != 2:
+        raise InputError(f"grid must be columns and rows, as in 8x8, not {value!r}")
+    return tuple(whole_number("each side of grid", entry, least=1) for entry in entries)
+
+
+def _records(value: Any) -> tuple[str, ...]:
+    paths = [value] if isinstance(value, str) else _entries(value or ())
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise InputError(f"records must be the paths of tuning logs, not {value!r}")
+    return tuple(str(Path(str(path)).expanduser().absolute()) for path in paths)
+
+
+def _dialects(value: Any) -> tuple[object, ...]:
+    if not value:
+        return ()
+
+    from xdsl.ir import Dialect
+
+    dialects = tuple(value) if isinstance(value, list | tuple) else (value,)
+    for dialect in dialects:
+        if not isinstance(dialect, Dialect):
+            raise InputError(f"each of dialects must be an xdsl.ir.Dialect, not {dialect!r}")
+    return dialects
 
 
 def _rules(value: object) -> tuple[str, ...]:

@@ -75,6 +75,14 @@ def _add_search_options(command: ArgumentParser) -> None:
     add("--fast-math", action="store_true", help="allow floats to be contracted and reassociated")
     add("--noalias", action="store_true", help="promise that memref arguments do not overlap")
     add("--threads", metavar="N", default=1, help="threads for the compiled code (default 1)")
+    add("--grid", metavar="8x8", help="on a wafer, the most columns and rows of PEs")
+    add(
+        "--records",
+        metavar="LOG",
+        action="append",
+        default=[],
+        help="give each kernel its best schedule in this tuning log of any program",
+    )
     add("--tile", metavar="4,0,3", help="force one level of tiling; 0 leaves a loop alone")
     add("--set", metavar="KNOB=V", action="append", default=[], help="pin a knob")
     add("--config", metavar="FILE", type=Path, help="pin knobs from a config, report or tuning log")
@@ -84,6 +92,13 @@ def _add_search_options(command: ArgumentParser) -> None:
         action="append",
         default=[],
         help="-NAME turns a rule or family off, NAME turns it on, FILE.egg adds your own",
+    )
+    add(
+        "--dialect",
+        metavar="MODULE:NAME",
+        action="append",
+        default=[],
+        help="an xDSL dialect of your own; FILE.py:NAME works too",
     )
     add("--cost", metavar="FILE.py:F", help="reprice nodes with F(name, details, cycles)")
     add("--extractor", metavar="E", default="greedy", help="greedy (default), ilp or FILE.py:F")
