@@ -5,6 +5,8 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.llvm import LLVM
 
+os.environ["TILESAT_CACHE"] = "off"  # the tests of the cache name folders of their own
+
 settings.register_profile(
     "seeded",
     derandomize=True,

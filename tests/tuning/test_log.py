@@ -6,7 +6,7 @@ from tilesat import InputError
 from tilesat.api import report
 from tilesat.api.source import Source
 from tilesat.options import Options
-from tilesat.tuning import log
+from tilesat.records import log
 from tilesat.tuning.saved import load_config
 
 SOURCE, OPTIONS = Source("// a program", "a.mlir"), Options(target="avx2")

@@ -169,3 +169,8 @@ class Candidate:
 
     def __repr__(self) -> str:
         return f"<tilesat.Candidate of {self._space._source.name}: {self._cost:,.0f} cycles>"
+
+
+def best_of(source: Any, options: Options, pins: Config | None) -> Candidate:
+    """What `optimize` returns."""
+    return Space(Source.of(source, options), options, pins).best()

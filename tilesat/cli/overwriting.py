@@ -19,6 +19,10 @@ RECEIPT = ".tilesat-written"
 def protect_inputs(args: Namespace) -> None:
     """Refuse, before any work is done, an output that is an input or another output."""
     outputs = {"-o": vars(args).get("output"), "--report": vars(args).get("report")}
+    if vars(args).get("emit") == "object" and args.output and args.output.name:
+        outputs["the header"] = args.output.with_suffix(".h")
+    if args.command == "calibrate":
+        outputs["--save"] = args.save
     if args.command == "tune":
         outputs["--log"] = args.log
     taken = list(_inputs(args))
@@ -34,23 +38,31 @@ def protect_inputs(args: Namespace) -> None:
 
 
 def _inputs(args: Namespace) -> Iterator[tuple[str, Path | int]]:
-    with suppress(OSError):  # standard input may be no file at all
-        yield "the input program", sys.stdin.fileno() if args.file == "-" else Path(args.file)
+    given = vars(args)
+    if "file" in given:
+        with suppress(OSError):  # standard input may be no file at all
+            yield "the input program", sys.stdin.fileno() if args.file == "-" else Path(args.file)
+    rules = given.get("rules", [])
     named = {
-        "--config": [args.config],
-        "--log": [None if args.command == "tune" else vars(args).get("log")],
-        "--target": [args.target],
-        "--arg": vars(args).get("arg", []),
-        "--rules": [part.strip() for each in args.rules for part in (each, *each.split(","))],
-        "--cost": [(args.cost or "").rpartition(":")[0]],
-        "--extractor": [args.extractor.rpartition(":")[0]],
+        "--config": [given.get("config")],
+        "--log": [None if args.command == "tune" else given.get("log")],
+        "--records": given.get("records", []),
+        "--data": [given.get("data")],
+        "--target": [given.get("target")],
+        "--arg": given.get("arg", []),
+        "--rules": [part.strip() for each in rules for part in (each, *each.split(","))],
+        "--dialect": [each.rpartition(":")[0] for each in given.get("dialect", [])],
+        "--cost": [(given.get("cost") or "").rpartition(":")[0]],
+        "--extractor": [given.get("extractor", "").rpartition(":")[0]],
     }
     for flag, paths in named.items():
         yield from ((f"the file of {flag}", Path(p)) for p in paths if p and os.path.isfile(p))
 
 
 def _is_update(args: Namespace, flag: str, what: str) -> bool:
-    """Optimizing a program in place, or writing a report over the report that pinned it."""
+    """Optimizing in place, adding to a log of records, or replacing the report that gave pins."""
+    if (flag, what) == ("--log", "the file of --records"):
+        return True
     if (flag, what) == ("--report", "the file of --config"):
         with suppress(ValueError, TypeError):
             return "decisions" in json.loads(read_bytes(args.config))

@@ -14,7 +14,7 @@ from tilesat.errors import InputError
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-    from tilesat.tuning.log import Trial
+    from tilesat.records.log import Trial
 
 
 class Tuned(Candidate):

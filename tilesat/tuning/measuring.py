@@ -13,10 +13,10 @@ from typing import Any
 from tilesat.api import pipeline
 from tilesat.api.space import Candidate
 from tilesat.errors import Error, InputError
+from tilesat.records.log import Trial
 from tilesat.tuning import command, lock
 from tilesat.tuning.arguments import Guesses
 from tilesat.tuning.bench import Bench, Program, Workload
-from tilesat.tuning.log import Trial
 from tilesat.worker import Failure, Worker, borrowed
 
 

@@ -7,7 +7,7 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
-from tilesat.tuning.log import Trial, fastest
+from tilesat.records.log import Trial, fastest
 
 
 def duration(value: float, unit: str) -> str:

@@ -14,8 +14,8 @@ import numpy as np
 from tilesat.api.space import Candidate, Space
 from tilesat.errors import Infeasible
 from tilesat.options import Choice, Config
+from tilesat.records.log import Trial
 from tilesat.tuning.bench import Program
-from tilesat.tuning.log import Trial
 from tilesat.tuning.ranking import Point, Ranking
 
 _SHORTLIST = 16

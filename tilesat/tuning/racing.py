@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import median
 
-from tilesat.tuning.log import Race, Trial
+from tilesat.records.log import Race, Trial
 
 _CHALLENGERS = 3
 _MARGIN = 0.99  # a challenger must take less than this share of the time

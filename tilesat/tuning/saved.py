@@ -9,8 +9,8 @@ from tilesat.api import report
 from tilesat.api.source import Source
 from tilesat.errors import InputError
 from tilesat.options import Options
+from tilesat.records import log
 from tilesat.text import read_text
-from tilesat.tuning import log
 
 
 def load_config(path: Path, source: Source, options: Options) -> dict[str, Any]:

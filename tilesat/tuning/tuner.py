@@ -14,9 +14,10 @@ from tilesat.api import report
 from tilesat.api.space import Space
 from tilesat.errors import Error
 from tilesat.progress import hidden
-from tilesat.tuning import executors, lock, log, racing
+from tilesat.records import log
+from tilesat.records.log import Log, Trial
+from tilesat.tuning import executors, lock, racing
 from tilesat.tuning.bench import Bench, Program
-from tilesat.tuning.log import Log, Trial
 from tilesat.tuning.measuring import Method
 from tilesat.tuning.progress import Progress, say
 from tilesat.tuning.proposing import Proposer
