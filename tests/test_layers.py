@@ -9,7 +9,8 @@ PACKAGE = Path(__file__).parents[1] / "tilesat"
 LAYERS = [
     "version", "errors", "text", "progress", "stored", "options", "spelling", "ir", "worker",
     "analysis",
-    "targets", "egraph", "extract", "lowering", "native", "csl", "api", "tuning", "explain",
+    "targets", "egraph", "extract", "records", "lowering", "native", "csl", "api", "tuning",
+    "calibration", "explain",
     "xdsl_plugin", "cli", "__init__", "__main__",
 ]  # fmt: skip
 

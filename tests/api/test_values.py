@@ -4,6 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from functools import partial
+from tilesat.spelling import listed_choice
 from tilesat import Infeasible, InputError
 from tilesat.api.values import check_options, check_pins
 from tilesat.options import Limits
@@ -97,7 +99,7 @@ def test_a_pin_becomes_the_knobs_own_choice():
         {"mm.l1.m": 16.0, "mm.order": " kmn", "mm.pack": 1},
     ):
         assert (
-            repr(check_pins(pins, KNOBS)) == "{'mm.l1.m': 16, 'mm.order': 'kmn', 'mm.pack': True}"
+            repr(check_pins(pins, partial(listed_choice, KNOBS))) == "{'mm.l1.m': 16, 'mm.order': 'kmn', 'mm.pack': True}"
         )
 
 
@@ -114,4 +116,4 @@ def test_a_pin_becomes_the_knobs_own_choice():
 )
 def test_a_bad_pin_is_named(pins, error, message):
     with pytest.raises(error, match=re.escape(message)):
-        check_pins(pins, KNOBS)
+        check_pins(pins, partial(listed_choice, KNOBS))

@@ -78,8 +78,7 @@ def test_pins_come_from_set_a_config_or_a_report(folder):
     (folder / "config.json").write_text(json.dumps(config))
     assert cli("opt", "a.mlir", "--config", "config.json").out == want
 
-    size = next(name for name, choices in listed["knobs"].items() if type(choices[0]) is int)
-    assert cli("opt", "a.mlir", "--set", f"{size}=1000003").status == 3
+    assert cli("opt", "a.mlir", "--set", "matmul.registers=d2:8v").status == 3  # reorders the sum
     table = cli("space", "a.mlir", "--top", 3).out
     assert all(name in table for name in config)
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 
@@ -10,6 +11,8 @@ import numpy as np
 import tilesat
 from tests.native.support import as_tuple, build, same_bits
 from tests.support import mlir_run
+from tilesat.api.source import Source
+from tilesat.api.values import check_options
 from tilesat.ir.reading import read
 
 
@@ -26,15 +29,35 @@ def small_caches(folder):
     return str(path)
 
 
-def forms(space):
-    """A candidate for each choice of each form knob, by that choice."""
-    knobs = {name: choices for name, choices in space.knobs.items() if name.endswith(".form")}
-    return {form: space.best({name: form}) for name, choices in knobs.items() for form in choices}
+def variants(space):
+    """The cheapest candidate, and one for each other choice of each `fuse` and `raise` knob."""
+    best = space.best()
+    pins = [
+        (knob, choice)
+        for knob, choices in space.knobs.items()
+        for choice in choices
+        if knob.endswith((".fuse", ".raise")) and choice != best.config[knob]
+    ]
+    return {"best": best} | {
+        f"{knob}={choice}": space.best({knob: choice}) for knob, choice in pins
+    }
 
 
-def labels(text, **options):
+def fusions(text, **options):
+    """Every way to fuse that is on offer, in one string."""
     knobs = tilesat.explore(text, **options).knobs
-    return [form for name, choices in knobs.items() if name.endswith(".form") for form in choices]
+    offered = (choices for name, choices in knobs.items() if name.endswith(".fuse"))
+    return " ".join(choice for choices in offered for choice in choices if choice != "none")
+
+
+def traced(text, pins=None, **options):
+    """As `tilesat.optimize`, with the rule of each node recorded, as for `explain`."""
+    checked = replace(check_options(**options), trace=True)
+    return tilesat.Space(Source.of(text, checked), checked, pins).best()
+
+
+def rules_behind(candidate):
+    return {rule for each in candidate.report["decisions"] for rule in each.get("rules", ())}
 
 
 def arguments_for(text, seed=0, dynamic=(37,), indices=()):

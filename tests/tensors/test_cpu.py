@@ -4,6 +4,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tilesat
@@ -11,6 +12,13 @@ from tilesat.extract.tensors.ranking import cheapest_combinations
 
 KERNELS = Path(__file__).parents[2] / "benchmarks" / "kernels"
 OPTIONS = {"target": "avx2", "fast_math": True, "noalias": True}
+
+
+FUSIONS = [
+    {},
+    {"fill.fuse": "none", "matmul.fuse": "none", "biased.fuse": "none"},
+    {"fill.fuse": "relu@d1:128", "matmul.fuse": "relu@d1:128", "biased.fuse": "inline"},
+]
 
 
 def matmuls(name, size, count=1, around=("", "")):
@@ -61,12 +69,25 @@ def test_a_tiny_op_stays_as_it_is():
     assert len(space.top(5)) == 1
 
 
-def test_an_op_that_is_left_alone_costs_what_it_did():
-    alone = explore(matmuls("f", 32)).best({"matmul.registers": "untouched"})
-    assert alone.cost == pytest.approx(alone.report["cost_before"])
+@pytest.mark.parametrize("tile", ["d0:2,d1:16v,d2:4", "d0:3,d1:8v", "d0:5,d2:8v"])
+def test_a_legal_pin_need_not_be_on_the_menu(tile):
+    text = matmuls("f", 32).replace("func.call @other() : () -> ()", "")
+    space = explore(text, fast_math="d2:8v" in tile)
+    pinned = space.best({"matmul.registers": tile, "matmul.l1.d0": 10})
+    assert pinned.config["matmul.registers"] == tile
+    assert 10 not in space.knobs.get("matmul.l1.d0", ())
+    a, b, c = np.random.default_rng(0).integers(-9, 9, (3, 32, 32)).astype(np.float32)
+    want = c + a @ b
+    pinned.compile("f")(a, b, c)
+    assert (c == want).all()
 
 
-def test_top_is_the_cheapest_of_all_combinations_of_sites():
+def test_a_pin_that_would_reorder_a_sum_is_refused():
+    with pytest.raises(tilesat.Infeasible, match="matmul"):
+        explore(matmuls("f", 32), fast_math=False).best({"matmul.registers": "d2:8v"})
+
+
+def test_top_is_the_cheapest_of_all_combinations_of_regions():
     parts = [[c.cost for c in explore(matmuls("f", size)).top(12)] for size in (16, 24)]
     want = sorted(map(sum, itertools.product(*parts)))[:12]
     got = explore(matmuls("f", 16), matmuls("g", 24)).top(12)
@@ -90,11 +111,9 @@ def test_cheapest_combinations_match_brute_force():
             assert cost == sum(each[rank] for each, rank in zip(costs, ranks, strict=True))
 
 
-def test_a_config_replays_to_the_same_program_in_every_form(dense):
-    fused = [dense.best({"fill.form": form}) for form in dense.knobs["fill.form"][:4]]
-    for candidate in fused + dense.top(4):
-        assert all(value in dense.knobs[knob] for knob, value in candidate.config.items())
-        assert candidate.config.keys() == dense.knobs.keys()
+def test_a_config_replays_to_the_same_program_however_it_is_fused(dense):
+    for candidate in [*map(dense.best, FUSIONS), *dense.top(4)]:
+        assert candidate.config.keys() >= dense.knobs.keys()
         again = dense.best(json.loads(json.dumps(candidate.config)))
         assert (again.cost, again.mlir) == (candidate.cost, candidate.mlir)
 
@@ -108,23 +127,23 @@ def test_most_random_configs_are_legal_and_a_subset_of_pins_costs_no_more(dense)
         except tilesat.Infeasible:
             continue
         legal += 1
-        assert full.config == config
-        assert dense.best({"fill.form": config["fill.form"]}).cost <= full.cost
+        assert full.config.items() >= config.items()
+        fused = {knob: value for knob, value in config.items() if knob.endswith(".fuse")}
+        assert dense.best(fused).cost <= full.cost
     assert legal > 20
 
 
 def test_threads_may_share_a_space(dense):
-    pins = [{"fill.form": form} for form in dense.knobs["fill.form"][:4]]
     with ThreadPoolExecutor(4) as pool:
-        texts = list(pool.map(lambda each: dense.best(each).mlir, pins))
-    assert texts == [dense.best(each).mlir for each in pins]
+        texts = list(pool.map(lambda each: dense.best(each).mlir, FUSIONS))
+    assert texts == [dense.best(each).mlir for each in FUSIONS]
+    assert len(set(texts)) == len(FUSIONS)
 
 
 def test_the_report_says_what_was_done(dense):
-    form = next(form for form in dense.knobs["fill.form"] if "matmul,biased+relu@" in form)
-    decisions = json.loads(json.dumps(dense.best({"fill.form": form}).report["decisions"]))
+    decisions = json.loads(json.dumps(dense.best(FUSIONS[-1]).report["decisions"]))
     rules = {rule for decision in decisions for rule in decision.get("rules", ())}
     assert {"share-tile-loop", "inline-producer"} <= rules
-    matmul = next(d for d in decisions if d["what"].startswith("matmul:"))
+    matmul = next(d for d in decisions if d["what"].startswith("matmul:") and "table" in d)
     assert matmul["at"].endswith("dense_layer.mlir:6 linalg.matmul")
     assert matmul["table"]

@@ -11,9 +11,10 @@ from tests.support.tensors import (
     arguments_for,
     assert_same,
     assert_same_on_llvm,
-    forms,
+    fusions,
     generic,
-    labels,
+    rules_behind,
+    variants,
 )
 
 KERNELS = Path(__file__).parents[2] / "benchmarks" / "kernels"
@@ -41,7 +42,8 @@ def two_memref_ops(second_reads):
 
 def test_the_steps_of_a_softmax_share_a_loop_and_small_temporaries():
     best = tilesat.optimize(KERNELS / "softmax.mlir", target="avx2", fast_math=True)
-    assert re.search(r"max,exp,fill_2,sum,out@d0:\d+", best.config["fill_1.form"])
+    (loop,) = {best.config[f"{name}.fuse"] for name in ("max", "sum", "out")}
+    assert re.fullmatch(r"out@d0:\d+", loop)
     whole = re.findall(r"memref.alloc.* memref<2048x2048xf32>", best.mlir)
     assert len(whole) == 1  # the result
 
@@ -50,67 +52,67 @@ def test_switching_fusion_off_loses_only_fusion():
     options = {"target": "avx2", "fast_math": True}
     path = KERNELS / "softmax.mlir"
     off = tilesat.optimize(path, rules=["-fusion"], **options)
-    separate = tilesat.optimize(path, pins={"fill_1.form": "separate"}, **options)
-    assert off.mlir == separate.mlir
+    assert not any(knob.endswith(".fuse") for knob in off.config)
     assert "vector" in off.mlir
     assert off.cost > tilesat.optimize(path, **options).cost
 
 
 @pytest.mark.parametrize(
-    ("rule", "gone", "left"), [("inline-producer", "+", "@"), ("share-tile-loop", "@", "+")]
+    ("rule", "choice"),
+    [("inline-producer", "inline"), ("share-tile-loop", "@"), ("join-readers", "joined")],
 )
-def test_each_rule_adds_its_own_forms(rule, gone, left, target):
-    text = two_memref_ops("i, j")
-    found = " ".join(labels(text, target=target, noalias=True, rules=[f"-{rule}"]))
-    assert gone not in found
-    assert left in found
+def test_each_rule_adds_its_own_choices(rule, choice, target):
+    text = PROGRAMS["matvec_pair"][0] if choice == "joined" else SOFTMAX
+    assert choice in fusions(text, target=target, noalias=True)
+    assert choice not in fusions(text, target=target, noalias=True, rules=[f"-{rule}"])
 
 
 def test_memrefs_that_may_overlap_are_not_fused(target):
     text = two_memref_ops("i, j")
-    assert labels(text, target=target) == []
+    assert not fusions(text, target=target)
     said = [d["what"] for d in tilesat.optimize(text, target=target).report["decisions"]]
-    assert any(re.search("not fused with generic_1: .* may overlap", what) for what in said)
+    assert any(re.search("not fused: .* may overlap", what) for what in said)
 
 
 def test_a_transposed_read_is_fused_along_its_own_axis(target):
     text = two_memref_ops("j, i")
-    found = forms(tilesat.explore(text, target=target, noalias=True))
-    assert len(found) > 1
-    assert_same(text, found, arguments_for(text))
+    pins = dict.fromkeys(["generic_1.fuse", "generic_2.fuse"], "generic_2@d0:8")
+    fused = tilesat.optimize(text, target=target, noalias=True, pins=pins)
+    assert "share-tile-loop" in rules_behind(fused)
+    assert_same(text, {"fused": fused}, arguments_for(text))
 
 
-def test_a_consumer_of_all_of_its_producer_is_not_fused(target):
+def test_a_consumer_of_all_of_its_producer_shares_no_loop_with_it(target):
     kind = "memref<32x32xf32>"
     first = generic("", [("%a", kind, "i, j")], [("%b", kind, "i, j")], NEGATE)
     ins = [("%b", kind, "i, j"), ("%b", kind, "j, i")]
     second = generic("", ins, [("%c", kind, "i, j")], SUBTRACT)
     text = f"func.func @f(%a: {kind}, %b: {kind}, %c: {kind}) {{\n{first}{second}return\n}}"
-    assert labels(text, target=target, noalias=True) == []
+    assert "@" not in fusions(text, target=target, noalias=True)
 
 
 def test_nothing_is_fused_across_an_effect(target):
     store = "%z = arith.constant 0 : index\nmemref.store %s, %b[%z, %z] : memref<32x32xf32>\n"
     text = two_memref_ops("i, j").replace("}\nlinalg", f"}}\n{store}linalg")
-    assert labels(text.replace("@f(", "@f(%s: f32, "), target=target, noalias=True) == []
+    assert not fusions(text.replace("@f(", "@f(%s: f32, "), target=target, noalias=True)
 
 
 PROGRAMS = {
-    "softmax": (SOFTMAX, "max,exp,fill_2,sum,out@"),
+    "softmax": (SOFTMAX, {f"{name}.fuse": "out@d0:4" for name in ("max", "exp", "sum")}),
     "dense_layer": (
         shrunk("dense_layer", ("512", "20"), ("1024", "136")),
-        "fill,matmul,biased+relu@",
+        {"matmul.fuse": "relu@d1:32", "biased.fuse": "inline"},
     ),
-    "matvec_pair": (shrunk("matvec_pair", ("4096", "43")), "generic_1+generic_2"),
+    "matvec_pair": (shrunk("matvec_pair", ("4096", "43")), {"generic_1.fuse": "joined"}),
 }
 
 
 @pytest.mark.llvm
 @pytest.mark.parametrize(("name", "threads"), [*((name, 1) for name in PROGRAMS), ("softmax", 2)])
 def test_fused_programs_compute_the_same(name, threads, target):
-    text, wanted = PROGRAMS[name]
-    found = forms(tilesat.explore(text, target=target, noalias=True, threads=threads))
-    fused = next(candidate for label, candidate in found.items() if wanted in label)
+    text, pins = PROGRAMS[name]
+    fused = tilesat.optimize(text, target=target, noalias=True, threads=threads, pins=pins)
+    assert rules_behind(fused) & {"share-tile-loop", "join-readers"}
     if threads == 1:
         assert_same_on_llvm(text, fused, arguments_for(text))
     else:
@@ -119,7 +121,7 @@ def test_fused_programs_compute_the_same(name, threads, target):
 
 def test_threads_share_the_tile_loop():
     best = tilesat.optimize(KERNELS / "softmax.mlir", target="avx2", fast_math=True, threads=2)
-    assert "@d0" in best.config["fill_1.form"]
+    assert "@d0" in best.config["max.fuse"]
     assert best.mlir.count("scf.forall (") == 1
 
 
@@ -154,8 +156,8 @@ def test_random_pipelines(target):
     for seed in range(6):
         rng = random.Random(seed)
         text = random_pipeline(rng)
-        found = forms(tilesat.explore(text, target=target, noalias=True))
-        if found.pop("separate", None):
+        found = variants(tilesat.explore(text, target=target, noalias=True))
+        if len(found) > 1:
             fused += 1
             chosen = dict(rng.sample(list(found.items()), min(2, len(found))))
             assert_same(text, chosen, *(arguments_for(text, 0, (n, n)) for n in (37, 1)))
@@ -171,9 +173,10 @@ def test_a_softmax_op_is_its_steps(kind, axis, target):
     if kind.startswith("tensor"):
         body = f"%r = {op} -> {kind}\nreturn %r : {kind}"
         text = f"func.func @f(%x: {kind}, %y: {kind}) -> {kind} {{\n{body}\n}}"
-    found = forms(tilesat.explore(text, target=target, noalias=True))
-    assert "linalg.softmax" in found.pop("keep").mlir
-    most_fused = max(found, key=len)
-    assert "linalg.softmax" not in found[most_fused].mlir
-    assert_same(text, {most_fused: found[most_fused]}, arguments_for(text))
-    assert labels(text, target=target, rules=["-decompose-softmax"]) == []
+    space = tilesat.explore(text, target=target, noalias=True)
+    kept, steps = (space.best({"softmax_1.raise": value}) for value in (False, True))
+    assert "linalg.softmax" in kept.mlir
+    assert "linalg.softmax dimension" not in steps.mlir
+    assert_same(text, {"steps": steps}, arguments_for(text))
+    off = tilesat.optimize(text, target=target, noalias=True, rules=["-decompose-softmax"])
+    assert "linalg.softmax" in off.mlir

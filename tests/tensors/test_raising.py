@@ -4,7 +4,7 @@ import pytest
 
 import tilesat
 from tests.support.random_pipelines import RandomNest
-from tests.support.tensors import arguments_for, assert_same, assert_same_on_llvm, forms, labels
+from tests.support.tensors import arguments_for, assert_same, assert_same_on_llvm
 
 ONLY_RAISING = ["-all", "raising"]
 M, V = "memref<40x40xf32>", "memref<40xf32>"
@@ -154,6 +154,13 @@ def calls(text):
     return [arguments_for(text, indices=[n]) for n in (36, 3, 0)]
 
 
+def both_ways(text, **options):
+    """The nest raised and kept, or nothing if it cannot be raised."""
+    space = tilesat.explore(text, noalias=True, **options)
+    knobs = [knob for knob in space.knobs if knob.endswith(".raise")]
+    return [space.best(dict.fromkeys(knobs, value)) for value in (True, False) if knobs]
+
+
 def blocked(candidate):
     return " ".join(d["what"] for d in candidate.report["decisions"] if d.get("blocked"))
 
@@ -161,23 +168,23 @@ def blocked(candidate):
 @pytest.mark.parametrize("name", RAISABLE)
 def test_a_nest_is_raised_and_computes_the_same(name, target):
     text = RAISABLE[name]
-    found = forms(tilesat.explore(text, noalias=True, target=target))
-    assert found.pop("keep").mlir != found["raised"].mlir
-    assert_same(text, {name: found[max(found, key=len)]}, *calls(text))
+    raised, kept = both_ways(text, target=target)
+    assert raised.mlir != kept.mlir
+    assert_same(text, {name: raised}, *calls(text))
 
 
 @pytest.mark.llvm
 @pytest.mark.parametrize("name", ["dynamic bounds", "alpha and beta", "flat array"])
 def test_raised_nests_on_llvm(name, target):
     text = RAISABLE[name]
-    raised = forms(tilesat.explore(text, noalias=True, target=target))["raised"]
+    raised, _ = both_ways(text, target=target)
     assert_same_on_llvm(text, raised, *calls(text)[::2])
 
 
 @pytest.mark.parametrize("name", ["gemm", "dynamic bounds"])
 def test_an_accumulator_may_be_in_memory_or_promoted(name):
     for rules in ([], ONLY_RAISING):
-        assert "raised" in labels(RAISABLE[name], noalias=True, target="avx2", rules=rules)
+        assert both_ways(RAISABLE[name], target="avx2", rules=rules)
 
 
 @pytest.mark.parametrize("reason", NOT_RAISABLE)
@@ -203,7 +210,7 @@ def test_the_model_raises_a_matmul_unless_the_family_is_off():
     assert "vector" not in off.mlir
     assert on.cost < off.cost
     assert (
-        off.mlir == tilesat.optimize(RAISABLE["gemm"], pins={"loops.form": "keep"}, **options).mlir
+        off.mlir == tilesat.optimize(RAISABLE["gemm"], pins={"loops.raise": False}, **options).mlir
     )
 
 
@@ -211,15 +218,14 @@ def test_random_nests(target):
     raised = 0
     for seed in range(12):
         text = RandomNest(random.Random(seed)).text
-        found = forms(tilesat.explore(text, noalias=True, target=target))
-        if found.pop("keep", None):
+        if found := both_ways(text, target=target):
             raised += 1
             arguments = [arguments_for(text, indices=[n]) for n in (34, 0)]
-            assert_same(text, dict(list(found.items())[:1]), *arguments)
+            assert_same(text, {seed: found[0]}, *arguments)
     assert raised >= 4
 
 
 def test_only_so_many_small_nests_are_raised():
     space = tilesat.explore(program(SWEEP * 70), noalias=True, target="avx2", rules=ONLY_RAISING)
-    assert sum(knob.endswith(".form") for knob in space.knobs) == 64
+    assert sum(knob.endswith(".raise") for knob in space.knobs) == 64
     assert "64 small nests came before it" in blocked(space.best())

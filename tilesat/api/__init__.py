@@ -7,7 +7,7 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from tilesat.api.source import Source
-from tilesat.api.space import Candidate, Space
+from tilesat.api.space import Candidate, Space, best_of
 from tilesat.api.values import check_options
 from tilesat.options import Config, CostModel
 
@@ -101,12 +101,10 @@ def optimize(
         InputError: The program or an option is wrong.
         Infeasible: No correct program meets `pins`, `tile` or the target's limits.
     """
-    return explore(
-        source,
+    options = check_options(
         target=target,
         fast_math=fast_math,
         noalias=noalias,
-        pins=pins,
         tile=tile,
         threads=threads,
         grid=grid,
@@ -117,4 +115,5 @@ def optimize(
         cost=cost,
         extractor=extractor,
         limits=limits,
-    ).best()
+    )
+    return best_of(source, options, pins)

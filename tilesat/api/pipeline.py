@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from tilesat import progress
 from tilesat.api.source import Source
 from tilesat.egraph.engine.graph import Graph
+from tilesat.egraph.engine.run import check_rules
 from tilesat.extract.search import Decision, NoChoice, Output, Plan, Search
 from tilesat.extract.tensors.search import CpuSearch
 from tilesat.ir.limits import deep_stack
@@ -53,6 +54,8 @@ def describe_target(options: Options) -> dict[str, Any]:
 @progress.step("Optimizing")
 def saturate(source: Source, options: Options) -> Saturated:
     describe_target(options)  # a wrong target is an error even for a program that does not ask
+    if options.rules:
+        check_rules(options.rules)
     module = read(source, options)
     if any(op.name in _PE_CODE for op in module.walk()):
         return _for_pe_code(module)

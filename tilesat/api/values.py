@@ -149,14 +149,7 @@ def _rules(value: object) -> tuple[str, ...]:
         text = str(os.fspath(item))
         is_file = text.endswith(".egg") and os.path.isfile(text)  # its name may hold a comma
         entries += [text] if is_file else filter(None, map(str.strip, text.split(",")))
-    if not entries:
-        return ()
-
-    from tilesat.egraph.engine.run import check_rules
-
-    rules = tuple(os.path.abspath(e) if e.endswith(".egg") else e for e in entries)
-    check_rules(rules)
-    return rules
+    return tuple(os.path.abspath(e) if e.endswith(".egg") else e for e in entries)
 
 
 def _cost(value: object) -> object:

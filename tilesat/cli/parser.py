@@ -36,16 +36,18 @@ def parse(argv: Sequence[str]) -> Namespace:
     parser.add_argument("--version", action="version", version=f"tilesat {VERSION}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, (summary, add_options) in _COMMANDS.items():
+        searches = add_options not in _WITHOUT_A_SEARCH
         command = commands.add_parser(
             name,
             help=summary,
             description=f"{summary[0].upper()}{summary[1:]}.",
-            usage="%(prog)s FILE [options]",
+            usage="%(prog)s FILE [options]" if searches else None,
             allow_abbrev=False,  # or a later option could make a script's abbreviation ambiguous
         )
-        command.add_argument("file", metavar="FILE", help="an MLIR file, or - for standard input")
         add_options(command)
-        _add_search_options(command)
+        if searches:
+            _add_file(command)
+            _add_search_options(command)
     if not argv:
         parser.print_help(sys.stderr)
         parser.exit(2)
@@ -117,6 +119,10 @@ def _add_search_options(command: ArgumentParser) -> None:
     )
 
 
+def _add_file(command: ArgumentParser) -> None:
+    command.add_argument("file", metavar="FILE", help="an MLIR file, or - for standard input")
+
+
 def _add_output(command: ArgumentParser, help: str) -> None:
     command.add_argument("-o", "--output", metavar="OUT", type=Path, help=help)
 
@@ -150,9 +156,10 @@ def _opt(command: ArgumentParser) -> None:
     command.add_argument(
         "--emit",
         type=str.lower,
-        choices=("mlir", "llvm", "csl", "egraph", "dot"),
+        choices=("mlir", "llvm", "object", "transform", "csl", "egraph", "dot"),
         default="mlir",
-        help="what to write (default mlir); egraph and dot are the e-graph as JSON and DOT",
+        help="what to write (default mlir); an object comes with a C header, transform is the "
+        "input with a transform-dialect script, and egraph and dot are the e-graph as JSON and DOT",
     )
     command.add_argument("--graph", metavar="NAME", help="which e-graph to emit (default all)")
     command.add_argument("--report", metavar="FILE", type=Path, help="also write a JSON report")
@@ -168,6 +175,7 @@ def _run(command: ArgumentParser) -> None:
     _add_call(command)
     command.add_argument("--check", action="store_true", help="compare with the unoptimized input")
     command.add_argument("--bench", action="store_true", help="time it")
+    command.add_argument("--profile", action="store_true", help="time each kernel, slowest first")
     _add_output(command, "save the results and the updated arguments in this .npz file")
     _add_log(command, "apply the best config of this tuning log")
     _add_json(command)
@@ -204,10 +212,20 @@ def _explain(command: ArgumentParser) -> None:
     _add_json(command)
 
 
+def _calibrate(command: ArgumentParser) -> None:
+    add = command.add_argument
+    _add_output(command, "write the target file here")
+    add("--seconds", metavar="S", default=90, help="about how long to measure (default 90)")
+    add("--save", metavar="FILE", type=Path, help="also write the measurements")
+    add("--data", metavar="FILE", type=Path, help="measure nothing, and fit to what --save wrote")
+
+
+_WITHOUT_A_SEARCH = (_calibrate,)
 _COMMANDS = {
     "opt": ("write the cheapest equal program", _opt),
     "run": ("optimize a program and run, check or time it", _run),
     "space": ("list the knobs and the cheapest programs", _space),
     "tune": ("find the fastest program by measuring", _tune),
     "explain": ("say what changed and why", _explain),
+    "calibrate": ("measure this machine, and write a target file", _calibrate),
 }

@@ -22,6 +22,7 @@ from tilesat.analysis.linear import Linear, from_affine
 from tilesat.analysis.loops import is_unsigned
 from tilesat.egraph.tensors.sizes import Size, Sizes
 from tilesat.egraph.tensors.stages import Array, strides_of
+from tilesat.egraph.tensors.subscripts import Subscripts
 from tilesat.ir.mixed import slice_of
 
 LoopOp = scf.ForOp | affine.ForOp
@@ -30,15 +31,6 @@ Condition = frozenset[tuple[Size, Size]]
 
 _SIGNED_LESS, _SIGNED_GREATER = 2, 4
 _MOST_OPS, _DEEPEST_NEST = 1000, 10  # the proofs compare accesses in pairs
-_DEEPEST_SUM = 32  # below that many ops, a value counts as a symbol of its own
-_ARITHMETIC: dict[str, Callable[[Size, Size], Size | None]] = {
-    "arith.addi": Linear.__add__,
-    "arith.subi": Linear.__sub__,
-    "arith.muli": Linear.times,
-    "index.add": Linear.__add__,
-    "index.sub": Linear.__sub__,
-    "index.mul": Linear.times,
-}
 
 
 class NotRaisable(Exception):
@@ -66,7 +58,7 @@ class Loop:
 
     @property
     def yielded(self) -> tuple[SSAValue, ...]:
-        return _yielded(self.body)
+        return yielded_by(self.body)
 
     @property
     def extent(self) -> Size:
@@ -110,7 +102,7 @@ class Nest:
         self.variables: set[SSAValue] = set()
         self.conditions: dict[Operation, Condition] = {}  # of the ops under an scf.if
         self._same: dict[SSAValue, SSAValue] = {}
-        self._indices: dict[SSAValue, Size | None] = {}
+        self._forms = Subscripts(root)
         self._clock = 0
         self._read(root, ())
 
@@ -130,7 +122,8 @@ class Nest:
         if isinstance(op, LoopOp):
             loop = self.loops[op] = self._loop(op)
             self.variables.add(loop.variable)
-            for inner in _ops(loop.body):
+            self._forms.known[loop.variable] = Linear.atom(loop.variable)
+            for inner in ops_of(loop.body):
                 self._read(inner, (*around, loop))
             self._clock += 1
             self.end[loop] = self._clock
@@ -138,19 +131,19 @@ class Nest:
             self._read_predicated(op, around)
         elif isinstance(op, memref.LoadOp | memref.StoreOp | affine.LoadOp | affine.StoreOp):
             self.accesses[op] = Access(self._cell(op), self._clock, around, not op.results)
-        elif op.regions or not is_pure(op) or not all(map(_is_number, op.results)):
+        elif op.regions or not is_pure(op) or not all(map(is_number, op.results)):
             raise NotRaisable(f"it holds {op.name}")
 
     def _loop(self, op: LoopOp) -> Loop:
         if is_unsigned(op) or op.regions[0].block.args[0].type != IndexType():
             raise NotRaisable("a loop does not count in signed index values")
-        if not all(map(_is_number, op.results)):
+        if not all(map(is_number, op.results)):
             raise NotRaisable("a loop carries a value that is no number")
         if isinstance(op, scf.ForOp):
-            lower, upper, step = (self._index(value) for value in (op.lb, op.ub, op.step))
+            lower, upper, step = (self._forms.of(value) for value in (op.lb, op.ub, op.step))
         else:
-            lower = self._single(op.lowerBoundMap.data, tuple(op.lowerBoundOperands))
-            upper = self._single(op.upperBoundMap.data, tuple(op.upperBoundOperands))
+            lower = self._forms.single(op.lowerBoundMap.data, tuple(op.lowerBoundOperands))
+            upper = self._forms.single(op.upperBoundMap.data, tuple(op.upperBoundOperands))
             step = Linear(op.step.value.data)
         if lower is None or upper is None or not self.variables.isdisjoint(lower.terms):
             raise NotRaisable("its bounds are not rectangular")
@@ -166,14 +159,14 @@ class Nest:
     def _read_predicated(self, op: scf.IfOp, around: tuple[Loop, ...]) -> None:
         """Read `if lower < upper { loads or stores }`, which hoisting puts beside such a loop."""
         condition = self._condition(op.cond)
-        ops, other = list(_ops(op.true_region.block)), op.false_region.blocks.first
-        has_else = other is not None and not all(map(is_pure, _ops(other)))
+        ops, other = list(ops_of(op.true_region.block)), op.false_region.blocks.first
+        has_else = other is not None and not all(map(is_pure, ops_of(other)))
         if condition is None or has_else or any(inner.regions for inner in ops):
             raise NotRaisable("it holds scf.if")
         for inner in ops:
             self._read(inner, around)
         self.conditions.update(dict.fromkeys(ops, condition))
-        for result, taken in zip(op.results, _yielded(op.true_region.block), strict=True):
+        for result, taken in zip(op.results, yielded_by(op.true_region.block), strict=True):
             if taken.owner not in ops:
                 raise NotRaisable("it holds scf.if")
             self._same[result] = taken
@@ -181,7 +174,7 @@ class Nest:
     def _condition(self, value: SSAValue) -> Condition | None:
         op = value.owner
         if isinstance(op, arith.CmpiOp) and op.lhs.type == IndexType():
-            left, right = self._index(op.lhs), self._index(op.rhs)
+            left, right = self._forms.of(op.lhs), self._forms.of(op.rhs)
             if left is None or right is None:
                 return None
             pairs = {_SIGNED_LESS: (left, right), _SIGNED_GREATER: (right, left)}
@@ -202,47 +195,13 @@ class Nest:
         if not op.results and not has_distinct_elements(op.memref):
             raise NotRaisable("the elements of a memref that it writes may overlap each other")
         if isinstance(op, affine.LoadOp | affine.StoreOp):
-            indices = self._apply(op.map.data, tuple(op.indices))
+            indices = self._forms.applied(op.map.data, tuple(op.indices))
         else:
-            indices = [self._index(value) for value in op.indices]
+            indices = [self._forms.of(value) for value in op.indices]
         known = tuple(index for index in indices if index is not None)
         if len(known) < len(indices):
             raise NotRaisable(f"an index of {op.name} is not affine")
         return Cell(op.memref, known)
-
-    def _apply(self, indexing: AffineMap, values: tuple[SSAValue, ...]) -> list[Size | None]:
-        operands = [index for value in values if (index := self._index(value)) is not None]
-        if len(operands) < len(values):
-            return [None] * len(indexing.results)
-        return [from_affine(expr, operands, indexing.num_dims) for expr in indexing.results]
-
-    def _single(self, indexing: AffineMap, values: tuple[SSAValue, ...]) -> Size | None:
-        return self._apply(indexing, values)[0] if len(indexing.results) == 1 else None
-
-    def _index(self, value: SSAValue, depth: int = 0) -> Size | None:
-        """`value` as a sum of loop variables and values from outside, if it is one."""
-        if value not in self._indices:
-            inside = self.is_inside(value)
-            found = self._expand(value.op, depth) if isinstance(value, OpResult) else None
-            if found is None and (value in self.variables or not inside):
-                found = Linear.atom(value)
-            self._indices[value] = found
-        return self._indices[value]
-
-    def _expand(self, op: Operation, depth: int) -> Size | None:
-        if (number := integer_constant(op.results[0])) is not None:
-            return Linear(number)
-        if depth > _DEEPEST_SUM:
-            return None
-        if op.name in _ARITHMETIC:
-            left, right = (self._index(value, depth + 1) for value in op.operands)
-            return None if left is None or right is None else _ARITHMETIC[op.name](left, right)
-        if isinstance(op, affine.ApplyOp):
-            return self._single(op.map.data, tuple(op.operands))
-        if isinstance(op, memref.DimOp) and (axis := self._index(op.index, depth + 1)):
-            shape = Sizes().shape(op.source)
-            return shape[axis.constant] if axis.static in range(len(shape)) else None
-        return None
 
 
 def all_run(loops: Sequence[Loop]) -> Condition:
@@ -272,14 +231,14 @@ def steps_are_distinct(steps: Sequence[tuple[int, int | None]]) -> bool:
     return True
 
 
-def _ops(block: Block) -> Iterator[Operation]:
+def ops_of(block: Block) -> Iterator[Operation]:
     return (op for op in block.ops if not isinstance(op, scf.YieldOp | affine.YieldOp))
 
 
-def _yielded(block: Block) -> tuple[SSAValue, ...]:
+def yielded_by(block: Block) -> tuple[SSAValue, ...]:
     last = block.last_op
     return tuple(last.operands) if isinstance(last, scf.YieldOp | affine.YieldOp) else ()
 
 
-def _is_number(value: SSAValue) -> bool:
+def is_number(value: SSAValue) -> bool:
     return isinstance(value.type, IntegerType | IndexType | AnyFloat)

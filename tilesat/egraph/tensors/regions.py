@@ -26,7 +26,7 @@ from tilesat.egraph.tensors.einsum import MOST_LOOPS
 from tilesat.egraph.tensors.layouts import Layout, is_plain, layout_of
 from tilesat.egraph.tensors.loops import LoopOp, NotRaisable, has_distinct_elements
 from tilesat.egraph.tensors.raising import raised
-from tilesat.egraph.tensors.sizes import Sizes, write_size
+from tilesat.egraph.tensors.sizes import SizeOf, Sizes, write_size
 from tilesat.egraph.tensors.softmax import softmax_stages
 from tilesat.egraph.tensors.stages import (
     Array,
@@ -126,9 +126,9 @@ class Survey:
         for op in ops:
             is_node = (op in self.stages or op in self.layouts) and op not in kept
             is_alone = is_node and (op in self._opaque or self._is_guarded(op))
-            if op.name == "tensor.dim" and op.operands[0] in run.values:
-                self._measure_early(op)
-            elif is_alone:
+            if op.name == "tensor.dim" and self._measured_early(op, run.values):
+                continue
+            if is_alone:
                 yield from run.close()
                 if self.is_large(op):
                     yield Region((op,), op in self._opaque)
@@ -144,13 +144,19 @@ class Survey:
         """Loops with dynamic bounds equal their stages only if all of them run."""
         return isinstance(op, LoopOp) and any(n.terms for s in self.stages[op] for n in s.extents)
 
-    def _measure_early(self, dim: Operation) -> None:
-        """Work a size out from the region's inputs, so that its users need not wait for the region."""
-        size = self.sizes.of(dim.results[0])
-        if dim.results[0] not in size.terms and dim.results[0].first_use is not None:
-            code = Builder(dim.location)
-            dim.results[0].replace_all_uses_with(write_size(code, size, {}))
-            code.insert_before(dim)
+    def _measured_early(self, dim: Operation, pending: Container[SSAValue]) -> bool:
+        """Replace the size of a region's result by a formula of its inputs, if there is one.
+
+        The users of the size then need not wait for the region.
+        """
+        size, (result,) = self.sizes.of(dim.results[0]), dim.results
+        needs = (atom.value if isinstance(atom, SizeOf) else atom for atom in size.terms)
+        if dim.operands[0] not in pending or any(v is result or v in pending for v in needs):
+            return False
+        code = Builder(dim.location)
+        result.replace_all_uses_with(write_size(code, size, {}))
+        code.replace(dim)
+        return True
 
     def _read_block(self, block: Block) -> None:
         for op in block.ops:

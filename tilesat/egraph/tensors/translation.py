@@ -96,9 +96,8 @@ class _Translator:
                 cast(Any, result.op.parent).find_ancestor_op_in_block(use.operation)
                 or use.operation,
             )
-            is_unused_size = user.name == "tensor.dim" and user.results[0].first_use is None
             remakes = survey.floats(result.op) and survey.is_large(use.operation)
-            if user not in self._ops and not is_unused_size and not remakes:
+            if user not in self._ops and not remakes:
                 return True
         return False
 

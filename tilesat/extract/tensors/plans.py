@@ -72,7 +72,7 @@ class Layout:
     steps: tuple[Step, ...]
     results: tuple[Buffer, ...]  # for each root
     fused: Mapping[str, str]  # the value of each name's `fuse` knob
-    offers: Mapping[str, Sequence[str]]  # the tile loops that were priced for each name
+    offers: Mapping[str, Sequence[str]]  # the joins and tile loops priced for each name
 
     @cached_property
     def cost(self) -> float:
@@ -242,9 +242,18 @@ class Planner:
         def alone(job: Job) -> Step:
             return Step((self._kernel(job, job.name in small, self._options.threads),))
 
-        if not self._is_folding:
-            jobs = with_joins(jobs, lambda *join: self._wants_join(pins, alone, *join))
         offers: defaultdict[str, list[str]] = defaultdict(list)
+
+        def wants_join(first: Job, second: Job, shared: Buffer, both: Callable[[], Job]) -> bool:
+            if first.name in pins:
+                return pins[first.name] in (INLINE, JOINED)
+            if not self._has(shared, "ReadOnce"):
+                return False
+            offers[first.name].append(JOINED)
+            return alone(both()).cost < alone(first).cost + alone(second).cost
+
+        if not self._is_folding:
+            jobs = with_joins(jobs, wants_join)
         steps = self._grouped(jobs, pins, alone, offers)
         fused = {self._names[c]: INLINE for job in jobs for c in job.inlined if c in self._names}
         fused |= {other.name: JOINED for job in jobs for other in job.joined}
@@ -312,22 +321,6 @@ class Planner:
 
     def _has(self, buffer: Buffer, mark: str) -> bool:
         return buffer.value >= 0 and mark in self.classes[buffer.value].marks
-
-    def _wants_join(
-        self,
-        pins: Mapping[str, str],
-        alone: Callable[[Job], Step],
-        first: Job,
-        second: Job,
-        shared: Buffer,
-        both: Callable[[], Job],
-    ) -> bool:
-        if first.name in pins:
-            return pins[first.name] in (INLINE, JOINED)
-        return (
-            self._has(shared, "ReadOnce")
-            and alone(both()).cost < alone(first).cost + alone(second).cost
-        )
 
     def _grouped(
         self,

@@ -29,7 +29,7 @@ from tilesat.ir.builder import Builder
 from tilesat.lowering.nests.nest import lower_nest
 from tilesat.lowering.tensors.constants import Constants
 from tilesat.lowering.tensors.indices import Indices
-from tilesat.lowering.tensors.region import RegionWriter
+from tilesat.lowering.tensors.region import Probe, RegionWriter, no_probe
 from tilesat.lowering.tensors.symbols import Symbols
 from tilesat.options import Options
 
@@ -43,7 +43,7 @@ class Lowering:
         self._constants: dict[RegionSearch, Constants] = {}
         self._lock = threading.Lock()
 
-    def lower(self, plan: Plan) -> Output:
+    def lower(self, plan: Plan, probe: Probe = no_probe) -> Output:
         picks = cast(CpuPlan, plan).picks
         values: dict[Any, SSAValue] = {}
         module = self._search.module.clone(values)
@@ -58,9 +58,14 @@ class Lowering:
                 home = function_of(ops[pick.search.ops[0]]).parent_op()
                 if home not in symbols:
                     symbols[home] = Symbols(cast(ModuleOp, home))
-                self._region(pick, ops, values, symbols[home], is_called)
+                self._region(pick, ops, values, symbols[home], is_called, probe)
         for pick in (pick for pick in picks if isinstance(pick.search, OpaqueSearch)):
-            self._opaque(pick, ops, values)
+            op, code = ops[pick.search.ops[0]], Builder()
+            following = cast(Operation, op.next_op)
+            with probe(code, pick.search.names[0]):
+                code.insert_before(op)
+                self._opaque(pick, ops, values)
+            code.insert_before(following)
         _erase_unused([ops[op] for pick in regions for op in pick.search.ops])
         return Output(module)
 
@@ -83,11 +88,12 @@ class Lowering:
         values: dict[Any, SSAValue],
         symbols: Symbols,
         is_called: Callable[[Form, Schedule], bool],
+        probe: Probe,
     ) -> None:
         part, layout = cast(RegionSearch, pick.search), cast(Layout, pick.layout)
         last, code = ops[part.ops[-1]], Builder(part.ops[-1].location)
         indices = Indices(code, values)
-        writer = RegionWriter(indices, symbols, self._constants_of(part), is_called)
+        writer = RegionWriter(indices, symbols, self._constants_of(part), is_called, probe)
         roots = [
             pair
             for pair in zip(part.translation.roots, layout.results, strict=True)

@@ -5,6 +5,7 @@ beside the code that uses them, so that a later bufferization sees each access w
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, cast
 
 import numpy as np
@@ -32,7 +33,7 @@ from tilesat.extract.tensors.tiles import REST, START
 from tilesat.extract.tensors.windows import Window
 from tilesat.ir import shapes
 from tilesat.ir.build import make, subview
-from tilesat.ir.builder import INDEX, ZERO, Index
+from tilesat.ir.builder import INDEX, ZERO, Builder, Index
 from tilesat.ir.constants import from_array
 from tilesat.ir.mixed import SLICE_ARRAYS, split_lists
 from tilesat.ir.storage import ALIGNMENT
@@ -44,6 +45,13 @@ from tilesat.lowering.tensors.symbols import Symbols, write_kernel
 
 _ALIGNED = IntegerAttr(ALIGNMENT, i64)
 
+Probe = Callable[[Builder, str], AbstractContextManager[object]]
+"""Writes code before and after the kernel of this name, as a profile does to time it."""
+
+
+def no_probe(code: Builder, name: str) -> AbstractContextManager[object]:
+    return nullcontext()
+
 
 class RegionWriter:
     def __init__(
@@ -52,10 +60,12 @@ class RegionWriter:
         symbols: Symbols,
         constants: Constants,
         is_called: Callable[[Form, Schedule], bool],
+        probe: Probe = no_probe,
     ) -> None:
         """`is_called` tells which kernels get a function, and which are written in place."""
         self._indices, self._code = indices, indices.code
         self._symbols, self._constants, self._is_called = symbols, constants, is_called
+        self._probe = probe
         self._memrefs: dict[Buffer, SSAValue] = {}
 
     def write(self, layout: Layout, schedules: Sequence[Schedule]) -> None:
@@ -176,12 +186,12 @@ class RegionWriter:
         in_one_space = all(
             isinstance(getattr(v.type, "memory_space", NoneAttr()), NoneAttr) for v in operands
         )
-        if in_one_space and self._is_called(call.form, schedule):
-            self._symbols.call(
-                self._code, kernel.job.name.rpartition(".")[2], call.form, schedule, operands
-            )
-        else:
-            write_kernel(self._code, call.form, schedule, operands)
+        with self._probe(self._code, kernel.job.name):
+            if in_one_space and self._is_called(call.form, schedule):
+                stem = kernel.job.name.rpartition(".")[2]
+                self._symbols.call(self._code, stem, call.form, schedule, operands)
+            else:
+                write_kernel(self._code, call.form, schedule, operands)
 
     def _packed(self, window: Window, schedule: Schedule, number: int) -> SSAValue:
         nest, buffer = cast(Any, schedule.nest), window.buffer

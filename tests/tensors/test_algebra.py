@@ -1,0 +1,179 @@
+"""Each family of `tensors` gains something, and loses it when it is off. So do a user's rules."""
+
+import numpy as np
+import pytest
+
+from tests.support import random_graphs
+from tests.support.tensors import arguments_for, assert_same, generic, rules_behind, traced
+
+OPTIONS = {"target": "avx2", "fast_math": True}
+
+
+class Program:
+    """Writes @f one op at a time. A value is a name with its shape."""
+
+    def __init__(self, element="f32"):
+        self.element, self.parameters, self.lines = element, [], []
+
+    def type(self, shape):
+        return f"tensor<{''.join(f'{size}x' for size in shape)}{self.element}>"
+
+    def typed(self, *values):
+        return f"{', '.join(n for n, _ in values)} : {', '.join(self.type(s) for _, s in values)}"
+
+    def op(self, text, *shape):
+        self.lines.append(f"%v{len(self.lines)} = {text.replace('{}', self.type(shape))}")
+        return f"%v{len(self.lines) - 1}", shape
+
+    def input(self, *shape):
+        self.parameters.append(f"%a{len(self.parameters)}: {self.type(shape)}")
+        return f"%a{len(self.parameters) - 1}", shape
+
+    def constant(self, *shape):
+        values = np.random.default_rng(len(self.lines)).integers(-3, 4, shape).astype(np.float32)
+        return self.op(f'arith.constant dense<"0x{values.tobytes().hex()}"> : {{}}', *shape)
+
+    def matmul(self, x, y):
+        shape = x[1][0], y[1][1]
+        zero = self.op(
+            f"arith.constant dense<{0.0 if self.element == 'f32' else 0}> : {{}}", *shape
+        )
+        return self.op(
+            f"linalg.matmul ins({self.typed(x, y)}) outs({zero[0]} : {{}}) -> {{}}", *shape
+        )
+
+    def add(self, x, y):
+        return self.op(f"linalg.add ins({self.typed(x, y)}) outs({x[0]} : {{}}) -> {{}}", *x[1])
+
+    def unary(self, op, x):
+        operands = [[(x[0], self.type(x[1]), "i, j")]] * 2
+        text = generic("%r", *operands, f"%y = {op} %x0 : f32\nlinalg.yield %y : f32")
+        return self.op(text.removeprefix("%r = "), *x[1])
+
+    def transpose(self, x):
+        out = self.op("tensor.empty() : {}", *x[1][::-1])
+        text = f"linalg.transpose ins({self.typed(x)}) outs({out[0]} : {{}}) permutation = [1, 0]"
+        return self.op(text, *out[1])
+
+    def row(self, x, number):
+        text = f"tensor.extract_slice {x[0]}[{number}, 0] [1, {x[1][1]}] [1, 1] : {self.type(x[1])}"
+        return self.op(text + " to {}", 1, x[1][1])
+
+    def text(self, *results):
+        types, lines = ", ".join(self.type(shape) for _, shape in results), "\n".join(self.lines)
+        head = f"func.func @f({', '.join(self.parameters)}) -> ({types})"
+        return f"{head} {{\n{lines}\nreturn {self.typed(*results)}\n}}"
+
+
+def chain(element="f32"):
+    p = Program(element)
+    return p.text(p.matmul(p.matmul(p.input(64, 64), p.input(64, 64)), p.input(64, 1)))
+
+
+def shared_factor():
+    p = Program()
+    a = p.input(64, 64)
+    return p.text(p.add(p.matmul(a, p.input(64, 64)), p.matmul(a, p.input(64, 64))))
+
+
+def one_row():
+    p = Program()
+    return p.text(p.row(p.unary("math.absf", p.matmul(p.input(64, 64), p.input(64, 64))), 5))
+
+
+def constant_product():
+    p = Program()
+    weights = p.transpose(p.matmul(p.constant(32, 64), p.constant(64, 32)))
+    return p.text(p.add(p.input(32, 32), weights))
+
+
+def interleaved():
+    p = Program()
+    x, y = p.input(512, 512), p.input(256, 512)
+    for op in ("math.absf", "arith.negf", "math.floor"):
+        x, y = p.unary(op, x), p.unary(op, y)
+    return p.text(x, y)
+
+
+def whole_numbers(text):
+    return [np.round(2 * a).astype(a.dtype) for a in arguments_for(text)]
+
+
+@pytest.mark.parametrize(
+    ("family", "rule", "text", "gain"),
+    [
+        ("algebra", "reassociate-right", chain(), 4),
+        ("algebra", "factor-left", shared_factor(), 1.5),
+        ("views", "view-contraction", one_row(), 4),
+        ("constants", "fold-constant", constant_product(), 4),
+        ("fusion", "inline-producer", interleaved(), 1.5),
+    ],
+    ids=["chain", "factor", "row", "constants", "interleaved"],
+)
+def test_turning_a_family_off_loses_its_gain(family, rule, text, gain):
+    on, off = (traced(text, rules=rules, **OPTIONS) for rules in ([], [f"-{family}"]))
+    assert rule in rules_behind(on) - rules_behind(off)
+    assert gain * on.cost < off.cost
+    assert_same(text, {"on": on, "off": off}, whole_numbers(text))
+
+
+def test_without_fast_math_only_integers_are_reassociated():
+    floats, integers = (traced(chain(e), target="avx2") for e in ("f32", "i32"))
+    assert "reassociate-right" in rules_behind(integers) - rules_behind(floats)
+    assert_same(chain(), {"floats": floats}, arguments_for(chain()))
+
+
+def test_a_constant_is_stored_packed_and_never_copied_in_a_call():
+    p = Program()
+    text = p.text(p.matmul(p.input(48, 96), p.transpose(p.constant(80, 96))))
+    best = traced(text, **OPTIONS)
+    assert "%packed" not in best.mlir
+    assert "linalg.transpose" not in best.mlir
+    assert_same(text, {"packed": best}, whole_numbers(text))
+
+
+def test_many_contractions_that_share_an_operand_saturate():
+    p = Program()
+    x = p.input(16, 16)
+    for _ in range(4):
+        q, k, v = (p.matmul(x, p.constant(16, 16)) for _ in range(3))
+        x = p.add(p.unary("math.absf", p.matmul(p.matmul(q, p.transpose(k)), v)), x)
+    assert traced(p.text(x), **OPTIONS).report["growth"]["tensors"][-1] < 10_000
+
+
+def with_rule(folder, text, rule):
+    path = folder / "mine.egg"
+    path.write_text(f'; graph: tensors\n(ruleset mine)\n({rule} :ruleset mine :name "mine")')
+    return [traced(text, rules=rules, **OPTIONS) for rules in ([], [path])]
+
+
+def test_a_users_rule_enables_a_fusion(tmp_path):
+    """With the negation moved to the input, the sum can start from the other product."""
+    p = Program()
+    a = p.input(64, 64)
+    negated = p.unary("arith.negf", p.matmul(a, p.input(64, 64)))
+    text = p.text(p.add(negated, p.matmul(a, p.input(64, 64))))
+    rule = """rule ((= t (Map1 "arith.negf" (Contract spec zero x y))) (Zero zero))
+                   ((union t (Contract spec zero x (Map1 "arith.negf" y))))"""
+    plain, mine = with_rule(tmp_path, text, rule)
+    assert "factor-left" in rules_behind(mine) - rules_behind(plain)
+    assert mine.cost < 0.7 * plain.cost
+    assert_same(text, {"mine": mine}, [np.abs(a) + 1 for a in whole_numbers(text)])
+
+
+def test_a_users_rule_replaces_a_contraction(tmp_path):
+    """A product with a matrix of zeros is its init, for inputs that are finite."""
+    p = Program()
+    zeros = p.op("arith.constant dense<0.0> : {}", 64, 64)
+    text = p.text(p.add(p.input(64, 64), p.matmul(p.input(64, 64), zeros)))
+    rule = "rule ((= t (Contract spec init x y)) (Zero y)) ((union t init))"
+    plain, mine = with_rule(tmp_path, text, rule)
+    assert "fma" in plain.mlir
+    assert "fma" not in mine.mlir
+    assert_same(text, {"mine": mine}, arguments_for(text))
+
+
+@pytest.mark.parametrize("first", [0, 20])
+def test_random_members_of_random_graphs_agree_with_numpy(first):
+    rules = set().union(*map(random_graphs.check, range(first, first + 20)))
+    assert len(rules) > 5
