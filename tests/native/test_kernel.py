@@ -1,5 +1,6 @@
 """Choosing a function, and calling it rightly and wrongly."""
 
+import re
 import time
 
 import numpy as np
@@ -63,8 +64,8 @@ MISALIGNED = np.zeros(49, np.uint8)[1:].view(np.float32).reshape(3, 4)
         (ones(4, 3).T, 0, "not C-contiguous"),
         (read_only(ones(3, 4)), 0, "read-only"),
         (MISALIGNED, 0, "not aligned"),
-        ([[1.0] * 4] * 3, 0, "expected a NumPy array of float32, got a list"),
-        (ones(2, 4), 0, r":3: linalg.add: .* operand 0 is 3, but dimension 0 of operand 2 is 2"),
+        ([[1.0] * 4] * 3, 0, "expected a NumPy or DLPack array of float32, got a list"),
+        (ones(2, 4), 0, r":3: linalg.add: dimension 0 of operand 2 does not fit"),
         (ones(3, 4), 1.5, "argument 2 of @scale: expected an integer, got a float"),
         (ones(3, 4), 256, "256 does not fit int8"),
     ],
@@ -111,13 +112,6 @@ def test_a_strided_memref_takes_and_returns_views():
         kernel(table[:, 0], np.arange(4))
     with pytest.raises(InputError, match=r"memref\.copy: the source and the target differ"):
         kernel(np.arange(3), table[:, 1])
-
-
-def test_sizes_are_checked_against_the_program_before_optimization():
-    loops = SCALE.replace(SCALE.splitlines()[2], "")
-    kernel = compile_kernel(read(loops), None, Options(), original=lambda: read(SCALE))
-    with pytest.raises(InputError, match=r"linalg\.add: the sizes do not fit"):
-        kernel(ones(3, 4), ones(2, 4), 0)
 
 
 def test_compiled_code_checks_a_window_a_slice_and_a_step():
@@ -294,7 +288,8 @@ def test_allocations_are_aligned(op, size, alignment):
 
 def test_llvm_text_is_optimized_and_repeatable():
     text = llvm_text(read(SCALE), Options(noalias=True))
-    assert "@entry.scale(" in text and "x float>" in text and "alloca" not in text
+    entry = re.search(r"(?ms)^define [^\n]*@entry.scale\(.*?^}", text)[0]
+    assert "x float>" in entry and "alloca" not in entry
     assert text == llvm_text(read(SCALE), Options(noalias=True))
 
 

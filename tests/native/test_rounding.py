@@ -71,4 +71,4 @@ def test_a_missing_symbol_is_named():
         "define void @f() { call void @absent() ret void }",
     ]
     with pytest.raises(tilesat.Error, match="it has no absent"):
-        jit.Library(unit, ["f"])
+        jit.Library(jit.build(unit, ["f"]))

@@ -2,41 +2,67 @@
 
 import json
 from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+from tilesat import progress
 from tilesat.api import pipeline
 from tilesat.api.source import Source
 from tilesat.api.space import Candidate
 from tilesat.cli import inputs
 from tilesat.cli.outputs import emit, emit_json, note
-from tilesat.cli.overwriting import write_folder
+from tilesat.cli.overwriting import require_ours, write_folder
 from tilesat.errors import Infeasible, InputError
 from tilesat.ir.reading import split_input
+from tilesat.text import write_bytes
 
 SEPARATOR = "// -----\n"
+_FOR_CPUS = ("llvm", "object", "transform")
 
 
 def main(args: Namespace) -> None:
     if args.split_input_file:
         _optimize_parts(args)
         return
+    if args.emit == "object":
+        _check_object_name(args.output)
     best = inputs.best(args, trace=args.emit in ("egraph", "dot"))
-    result = _csl(best) if args.emit == "csl" else _text(best, args)
+    if args.emit in _FOR_CPUS and pipeline.is_wse(best._space._options):
+        raise InputError(f"--emit {args.emit} needs a cpu target; for a wse there is --emit csl")
+    write: Callable[[], None]
+    if args.emit == "csl":
+        write = partial(_emit_files, _csl(best), args.output)
+    elif args.emit == "object":
+        from tilesat.native.kernel import object_file
+
+        with progress.step("Compiling"):
+            code, header = object_file(best._output.module, best._space._options)
+        write = partial(_emit_object, code, header, args.output)
+    else:
+        write = partial(emit, _text(best, args), args.output)
     if args.report:  # before the output, which is replaced only once nothing else can fail
         emit_json(best.report, args.report)
-    if isinstance(result, str):
-        emit(result, args.output)
-    else:
-        _emit_files(result, args.output)
+    write()
+
+
+def _check_object_name(path: Path | None) -> None:
+    if path is None or str(path) == "-" or not path.name or path.suffix.lower() == ".h":
+        raise InputError(
+            "--emit object writes two files; give -o NAME.o, and NAME.h goes beside it"
+        )
+    require_ours(path.with_suffix(".h"), b"/* Written by tilesat ")
+
+
+def _emit_object(code: bytes, header: str, path: Path) -> None:
+    write_bytes(path, code)
+    emit(header, path.with_suffix(".h"))
 
 
 def _text(best: Candidate, args: Namespace) -> str:
     if args.emit == "mlir":
         return best.mlir
     if args.emit == "llvm":
-        if pipeline.is_wse(best._space._options):
-            raise InputError("--emit llvm needs a cpu target; for a wse there is --emit csl")
-
         from tilesat.native.kernel import llvm_text
 
         return llvm_text(best._output.module, best._space._options)

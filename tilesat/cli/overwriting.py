@@ -77,6 +77,12 @@ def _same_file(path: Path, other: Path | int) -> bool:
         return isinstance(other, Path) and os.path.realpath(path) == os.path.realpath(other)
 
 
+def require_ours(path: Path, start: bytes) -> None:
+    """Refuse to replace a file that the user did not name, unless it starts as ours do."""
+    if path.exists() and not read_bytes(path).startswith(start):
+        raise InputError(f"{path}: tilesat did not write it; move it away, or give another -o")
+
+
 def write_folder(folder: Path, files: Mapping[str, str]) -> None:
     """Write all of `files`, or none if one would replace what we did not write."""
     contents = {name: text.encode() for name, text in files.items()}

@@ -14,7 +14,7 @@ from tilesat.cli.outputs import emit, emit_json, note
 from tilesat.errors import Error
 from tilesat.text import write_bytes
 from tilesat.tuning.bench import Bench, Program, Workload
-from tilesat.tuning.comparing import Outcome, describe
+from tilesat.tuning.comparing import Outcome, computable, describe
 from tilesat.tuning.progress import duration
 from tilesat.worker import Failure, Worker
 
@@ -77,6 +77,7 @@ def _listed(outcome: Outcome) -> dict[str, Any]:
     for name, array in outcome.items():
         listed[name] = {"dtype": str(array.dtype), "shape": list(array.shape)}
         if array.size <= _LISTED:  # JSON has no NaN or infinity, so those become strings
+            array = computable(array)
             plain = np.where(np.isfinite(array), array.astype(object), array.astype(str))
             listed[name]["values"] = plain.tolist()
     return listed

@@ -1,5 +1,6 @@
 """What a kernel takes and returns, and checking a caller's arguments against it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
@@ -8,27 +9,13 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from xdsl.dialects.builtin import IntegerType, Signedness, VectorType
-from xdsl.ir import Attribute
 
 from tilesat.errors import InputError
-from tilesat.ir.shapes import agree
-from tilesat.native.types import (
-    Static,
-    Unsupported,
-    element_of,
-    has_layout,
-    is_buffer,
-    is_tensor,
-    layout_of,
-    llvm_type,
-    shape_of,
-)
+from tilesat.native.dlpack import is_bfloat
 
-_DTYPES = {
-    "half": "float16", "float": "float32", "double": "float64",
-    "i1": "bool", "i8": "int8", "i16": "int16", "i32": "int32", "i64": "int64",
-}  # fmt: skip
+Static = tuple[int | None, ...]
+RUN = "tilesat.run"
+"""The function that Python calls, with the words of the arguments; see `translation`."""
 
 
 @dataclass(frozen=True)
@@ -42,24 +29,8 @@ class Parameter:
     written: bool = False  # whether the kernel may store to it
 
 
-def dtype_of(type: Attribute) -> np.dtype[Any]:
-    name = _DTYPES.get(llvm_type(type))
-    if name is None:
-        raise Unsupported(f"NumPy has no {type}; wrap the function in one that converts it")
-    is_unsigned = isinstance(type, IntegerType) and type.signedness.data == Signedness.UNSIGNED
-    return np.dtype(f"u{name}" if is_unsigned and name != "bool" else name)
-
-
-def describe(type: Attribute, written: bool = False) -> Parameter:
-    if isinstance(type, VectorType):  # to the caller, it is a small tensor
-        return Parameter("tensor", shape_of(type), dtype_of(type.element_type))
-    dtype = dtype_of(element_of(type))
-    if not is_buffer(type):
-        return Parameter("scalar", (), dtype)
-    if is_tensor(type):
-        return Parameter("tensor", shape_of(type), dtype)
-    strides = layout_of(type)[1] if has_layout(type) else None
-    return Parameter("memref", shape_of(type), dtype, strides, written)
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind == "f" or is_bfloat(dtype)
 
 
 def word_positions(parameters: Sequence[Parameter]) -> list[int]:
@@ -80,14 +51,19 @@ def _scalar_bits(parameter: Parameter, value: Any) -> int:
     dtype = parameter.dtype
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
-    if dtype.kind == "f":
+    if is_float(dtype):
+        if isinstance(value, np.generic) and is_bfloat(value.dtype):
+            value = float(value)
         if not isinstance(value, Real):
             raise InputError(f"expected a {dtype} number, got {_kind_of(value)}")
         try:
-            with np.errstate(over="raise"):
-                return int.from_bytes(dtype.type(value).tobytes(), "little")
-        except (FloatingPointError, OverflowError):
+            with np.errstate(over="ignore"):
+                number = dtype.type(value)
+                if np.isinf(number) and not math.isinf(value):
+                    raise OverflowError
+        except OverflowError:
             raise InputError(f"{value} does not fit {dtype}") from None
+        return int.from_bytes(number.tobytes(), "little")
     if not isinstance(value, Integral | np.bool_):
         raise InputError(f"expected an integer, got {_kind_of(value)}")
     width = 1 if dtype.kind == "b" else 8 * dtype.itemsize
@@ -98,10 +74,12 @@ def _scalar_bits(parameter: Parameter, value: Any) -> int:
 
 def _check_array(parameter: Parameter, array: Any) -> NDArray[Any]:
     if not isinstance(array, np.ndarray):
-        raise InputError(f"expected a NumPy array of {parameter.dtype}, got {_kind_of(array)}")
+        raise InputError(
+            f"expected a NumPy or DLPack array of {parameter.dtype}, got {_kind_of(array)}"
+        )
     if array.dtype != parameter.dtype:
         raise InputError(f"expected {parameter.dtype}, got {array.dtype}; convert it with astype")
-    if array.shape != parameter.shape and not agree(parameter.shape, array.shape):
+    if array.shape != parameter.shape and not _agree(parameter.shape, array.shape):
         raise InputError(f"expected shape {_spell(parameter.shape)}, got {_spell(array.shape)}")
     flags = array.flags
     if parameter.written and not flags.writeable:
@@ -123,11 +101,16 @@ def _strides_of(parameter: Parameter, array: NDArray[Any]) -> list[int]:
             wanted = parameter.strides[dim] if parameter.strides else None
             strides[dim] = row_major if wanted is None else wanted
         row_major *= array.shape[dim]
-    if parameter.strides and not agree(parameter.strides, tuple(strides)):
+    if parameter.strides and not _agree(parameter.strides, tuple(strides)):
         raise InputError(
             f"expected element strides {_spell(parameter.strides)}, got {_spell(tuple(strides))}"
         )
     return strides
+
+
+def _agree(wanted: Static, given: Static) -> bool:
+    pairs = zip(wanted, given, strict=False)
+    return len(wanted) == len(given) and all(want in (None, has) for want, has in pairs)
 
 
 def _spell(numbers: Static) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
+from tilesat.native.dlpack import BFloatArray, is_bfloat
 from tilesat.native.parameters import Parameter
 
 
@@ -27,7 +28,7 @@ class _Memory:
         self.__array_interface__: dict[str, Any] = {
             "version": 3,
             "data": (address, False),
-            "typestr": dtype.str,
+            "typestr": "u2" if is_bfloat(dtype) else dtype.str,
             "shape": tuple(layout[:rank]),
             "strides": tuple([stride * dtype.itemsize for stride in layout[rank:]]),
         }
@@ -41,6 +42,13 @@ def decode(
 ) -> Any:
     if result.kind == "scalar":
         return np.frombuffer(words[0].to_bytes(8, "little", signed=True), result.dtype, 1)[0]
+    array = _array(result, words, arguments, release)
+    return array.view(result.dtype).view(BFloatArray) if is_bfloat(result.dtype) else array
+
+
+def _array(
+    result: Parameter, words: list[int], arguments: Sequence[Any], release: Callable[[int], None]
+) -> NDArray[Any]:
     owner, address, *_ = words
     memory = _Memory(result.dtype, words, release)
     if owner:

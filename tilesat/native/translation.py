@@ -5,7 +5,7 @@ A scalar is its bits. An array argument is the address of its first element, its
 strides; a result is the same, after its owner.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
@@ -17,6 +17,7 @@ from tilesat.native.code import CALL, Code, Unit, Value, commas, lane_type, lane
 from tilesat.native.emitter import Emitter, Program, unsupported
 from tilesat.native.lifetimes import may_write
 from tilesat.native.ops.functions import RESULTS, define_callee, is_noalias, run_function, signature
+from tilesat.native.parameters import RUN
 from tilesat.native.types import (
     Unsupported,
     attribute,
@@ -30,31 +31,33 @@ from tilesat.native.types import (
 )
 from tilesat.options import Options
 
-RUN = "tilesat.run"
-
 
 def symbols(module: ModuleOp, kind: str) -> dict[str, Operation]:
     """The ops of one kind at the top of the module, by name."""
     return {attribute(op, "sym_name").data: op for op in module.ops if op.name == kind}
 
 
-def translate(module: ModuleOp, entries: Sequence[str], options: Options, run: bool) -> Unit:
-    """With `run`, the one entry is wrapped in `RUN`. Without it, the text holds all constants."""
+Wrapper = Callable[[Code, Operation, Sequence[Value]], None]
+"""Defines the function through which an entry is called, given the entry's parameters."""
+
+
+def translate(
+    module: ModuleOp, entries: Sequence[str], options: Options, wrap: Wrapper, is_standalone: bool
+) -> Unit:
+    """A unit that `is_standalone` holds all its constants in its text."""
     functions = symbols(module, "func.func")
     written = {
         attribute(op, "name").string_value()
         for op in module.walk()
         if op.name == "memref.get_global" and may_write(op.results[0], functions)
     }
-    unit = Unit(is_standalone=not run)
+    unit = Unit(is_standalone)
     program = Program(options, functions, symbols(module, "memref.global"), unit, written)
     function: Operation = module
     try:
         for name in entries:
             function = program.functions[name]
-            parameters = _define_entry(Emitter(program, function), name, run)
-            if run:
-                _define_run(Code(program.unit), name, parameters)
+            wrap(Code(unit), function, _define_entry(Emitter(program, function), name))
         for name in program.called:
             function = program.functions[name]
             define_callee(Emitter(program, function), name)
@@ -69,7 +72,7 @@ def is_unaliased(function: Operation, position: int, options: Options) -> bool:
     return is_value or options.noalias or is_noalias(function, position)
 
 
-def _define_entry(e: Emitter, name: str, run: bool) -> list[Value]:
+def _define_entry(e: Emitter, name: str) -> list[Value]:
     code, function = e.code, e.op
     inputs, outputs = signature(function)
     parameters: list[Value] = []
@@ -86,7 +89,7 @@ def _define_entry(e: Emitter, name: str, run: bool) -> list[Value]:
     code.do("ret i32 0")
     listed = map(code.parameter, [CALL, RESULTS, *parameters])
     # Were it inlined, LLVM would forget much of what `noalias` says.
-    code.define(symbol(f"entry.{name}"), listed, "internal" if run else "external", "noinline")
+    code.define(symbol(f"entry.{name}"), listed, "internal", "noinline")
     return parameters
 
 
@@ -116,7 +119,7 @@ def _result_words(e: Emitter, result: Lowered, type: Attribute) -> list[Value]:
         buffers.store(code, result, array, [0] * len(array.sizes))
         result = array
     if isinstance(result, Value):
-        if bits(result.type) > 64:  # only `llvm_text` comes here
+        if bits(result.type) > 64:  # only a C interface comes here
             return [result]
         return [code.cast("zext", code.cast("bitcast", result, f"i{bits(result.type)}"), "i64")]
     negative = code.any(code.compare("slt", size, 0) for size in result.sizes)
@@ -127,17 +130,25 @@ def _result_words(e: Emitter, result: Lowered, type: Attribute) -> list[Value]:
     return [result.owner, buffers.address(code, result), *result.sizes, *result.strides]
 
 
-def _define_run(code: Code, name: str, parameters: Sequence[Value]) -> None:
-    words, arguments = code.register("ptr"), []
-    for position, parameter in enumerate(parameters):
-        word = code.let("ptr", f"getelementptr i64, {words}, i64 {position}")
-        arguments.append(code.load(parameter.type, word))
-    results = code.let("ptr", f"getelementptr i64, {words}, i64 {len(parameters)}")
+def call_entry(
+    code: Code, function: Operation, results: Value, arguments: Sequence[Value]
+) -> Value:
+    """Returns the status. A call that fails leaves nothing allocated."""
+    name = attribute(function, "sym_name").data
     ring = code.slot("[2 x ptr]")
     code.call("void", "tilesat_begin", ring)
     status = code.let(
         "i32", f"call i32 {symbol(f'entry.{name}')}({commas([ring, results, *arguments])})"
     )
     code.call("void", "tilesat_end", ring, status)
-    code.do(f"ret {status}")
+    return status
+
+
+def define_run(code: Code, function: Operation, parameters: Sequence[Value]) -> None:
+    words, arguments = code.register("ptr"), []
+    for position, parameter in enumerate(parameters):
+        word = code.let("ptr", f"getelementptr i64, {words}, i64 {position}")
+        arguments.append(code.load(parameter.type, word))
+    results = code.let("ptr", f"getelementptr i64, {words}, i64 {len(parameters)}")
+    code.do(f"ret {call_entry(code, function, results, arguments)}")
     code.define(f"@{RUN}", [words], "external")
