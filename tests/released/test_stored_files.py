@@ -11,6 +11,7 @@ import pytest
 import tilesat
 from tests.support.command import ROOT, cli
 from tilesat.csl.writing.files import run
+from tilesat.stored import config as migrated
 
 MATMUL = ROOT / "examples/matmul.mlir"
 OPTIONS = {"target": "avx2", "fast_math": True, "noalias": True}
@@ -31,8 +32,10 @@ def test_a_log_is_applied_and_resumed(release, tmp_path):
     space = tilesat.explore(MATMUL, **OPTIONS)
     assert cli("opt", MATMUL, *FLAGS, "--log", log).out == space.best(fastest).mlir
 
-    tuned = tilesat.tune(space, lambda _: 1.0, len(trials) + 1, log, check=False, lock=False)
-    assert tuned.config == fastest
+    times = {space.best(trial["config"]).mlir: trial["measured"] for trial in trials}
+    measure = lambda candidate: times.get(candidate.mlir, 1e30)  # noqa: E731
+    tuned = tilesat.tune(space, measure, len(trials) + 1, log, check=False, lock=False)
+    assert tuned.mlir == space.best(fastest).mlir
     assert log.read_text().startswith(stored)
     assert tuned.trials[-1].config not in [trial["config"] for trial in trials]
 
@@ -55,12 +58,65 @@ def test_a_target_file_is_read(release):
     assert read["caches"][0].items() >= stored["caches"][0].items()
 
 
-def test_every_knob_keeps_its_choices(release):
-    """A stored config may name any of them. A change of the cost model can thin them by mistake."""
+def test_every_choice_that_was_listed_can_be_pinned(release):
+    """A stored config may name any of them, whether or not it is still suggested."""
     for path, stored in json.loads((release / "knobs.json").read_text()).items():
-        knobs = tilesat.explore(ROOT / path, **stored["options"]).knobs
-        lost = {name: set(old) - set(knobs.get(name, ())) for name, old in stored["knobs"].items()}
-        assert {name: choices for name, choices in lost.items() if choices} == {}, path
+        space = tilesat.explore(ROOT / path, **stored["options"])
+        for name, choices in stored["knobs"].items():
+            for choice in set(choices) - set(space.knobs.get(name, ())):
+                config = space.best({name: choice}).config
+                assert config.items() >= migrated({name: choice}).items()
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (
+            {"fill.form": "fill,matmul,biased+relu@d1:128", "relu.l1.d0": 8},
+            dict.fromkeys(["fill.fuse", "matmul.fuse", "relu.fuse"], "relu@d1:128")
+            | {"biased.fuse": "inline", "relu.l1.d0": 8},
+        ),
+        (
+            {"a.form": "a,b@d0:4/c+d", "e.registers": "scalar"},
+            {"a.fuse": "b@d0:4", "b.fuse": "b@d0:4", "c.fuse": "inline", "d.fuse": "none"}
+            | {"e.fuse": "none", "e.registers": "scalar"},
+        ),
+        ({"loops.form": "keep"}, {"loops.fuse": "none", "loops.raise": False}),
+        ({"a.fuse": "inline"}, {"a.fuse": "inline"}),
+    ],
+)
+def test_forms_become_fuse_and_raise_knobs(old, new):
+    assert migrated(old) == new
+
+
+def test_a_trial_whose_config_gives_another_program_is_timed_again(release, tmp_path):
+    """Its old time is the best by far, and the program that it gives now is the slowest."""
+    header, *lines = (release / "log.jsonl").read_text().splitlines()
+    trials, space = list(map(json.loads, lines)), tilesat.explore(MATMUL, **OPTIONS)
+    trials[1] |= {"program": "another", "measured": 0.0}
+    changed, timed = space.best(trials[1]["config"]).mlir, []
+    stored = "".join(f"{line}\n" for line in [header, *map(json.dumps, trials)])
+    (log := tmp_path / "run.jsonl").write_text(stored)
+
+    def measure(candidate):
+        timed.append(candidate.mlir)
+        return 1e9 if candidate.mlir == changed else 1.0
+
+    for _ in range(2):
+        tuned = tilesat.tune(space, measure, len(trials), log, check=False, lock=False)
+        assert tuned.mlir != changed and timed.count(changed) == 1
+        assert len(tuned.trials) == len(trials) and log.read_text().startswith(stored)
+    assert cli("opt", MATMUL, *FLAGS, "--log", log).out == tuned.mlir
+
+
+def test_a_log_is_a_record_for_its_own_program_and_harms_no_other(release):
+    log = release / "dense_layer.jsonl"
+    fastest = min(trials_in(log), key=lambda trial: trial["measured"])["config"]
+    recorded = tilesat.optimize(PROGRAMS / "dense_layer.mlir", records=log, **OPTIONS)
+    assert recorded.mlir == space_of("dense_layer").best(fastest).mlir
+    other = tilesat.optimize(PROGRAMS / "softmax.mlir", records=log, **OPTIONS)
+    assert other.config == space_of("softmax").best().config
+    assert "names no kernels" in other.report["decisions"][-1]["what"]
 
 
 def softmax(x):

@@ -78,6 +78,11 @@ def test_a_log_of_something_else_is_refused_and_left_whole(path, source, options
     assert path.read_bytes() == data
 
 
+def test_a_field_that_a_target_gains_refuses_no_log(path):
+    header = {**HEADER, "target": {**HEADER["target"], "new": 1, "costs": {"fork": 1}}}
+    assert resume(path, header) == TRIALS
+
+
 def test_the_program_may_be_renamed(path):
     assert load_config(path, Source(SOURCE.text, "moved.mlir"), OPTIONS) == {"m": 32}
 

@@ -73,7 +73,7 @@ def test_native_code_is_checked_and_timed(space, tmp_path, capsys):
     trials = trials_in(tmp_path / "run.jsonl")
     assert [(t["status"], t["checked"]) for t in trials] == [("ok", True)] * 3
     assert (trials[0]["config"], trials[0]["predicted"]) == (space.best().config, space.best().cost)
-    assert 0 < best.measured == min(t["measured"] for t in trials) < 0.1
+    assert 0 < best.measured <= best.untuned < 0.1
     assert best.mlir == space.best(best.config).mlir
     printed = capsys.readouterr()
     assert (printed.out, printed.err.count("trial ")) == ("", 3)

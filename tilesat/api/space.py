@@ -3,6 +3,8 @@
 Neither an e-graph nor a long module can be pickled, so both classes travel as text. A space
 saturates again where it is first used; a candidate brings its program along, and so is the same
 program on a machine whose own "cpu" would give another.
+
+A candidate that `optimize` finds in the cache has a space that has not even read its source.
 """
 
 from __future__ import annotations
@@ -11,8 +13,10 @@ import os
 import threading
 import uuid
 from collections import deque
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from tilesat import progress
@@ -21,9 +25,11 @@ from tilesat.api.values import check_pins, whole_number
 from tilesat.errors import Infeasible
 from tilesat.ir.limits import deep_stack
 from tilesat.options import Choice, Config, Options
+from tilesat.text import read_bytes
 
 if TYPE_CHECKING:
     from tilesat.api.pipeline import Saturated
+    from tilesat.api.recorded import Recorded
     from tilesat.extract.search import Output, Plan
 
 # An unpickled space shares the search of its original, if that is in this process, as after a fork.
@@ -38,13 +44,46 @@ class Space:
     Several threads may use a space at once.
     """
 
-    def __init__(self, source: Source, options: Options, pins: Config | None = None) -> None:
-        self._source, self._options = source, options
+    _result: Saturated | None
+    _records: Recorded | None
+
+    def __init__(
+        self,
+        source: Source,
+        options: Options,
+        pins: Config | None = None,
+        saturated: Saturated | None = None,
+    ) -> None:
+        self._begin(source, options)
+        self._result = result = saturated or self._saturate()
+        self._pins = check_pins(pins, result.search.check)
+        self._records = self._recorded  # a log that cannot be read is an error now
+
+    def _begin(self, source: Source | Callable[[], Source], options: Options) -> None:
+        self._given, self._options, self._pins = source, options, dict[str, Choice]()
         self._token = uuid.uuid4().hex
         self._locks: dict[int, threading.Lock] = {}  # by process: a fork copies one that is held
-        result = self._saturate()
-        self._result: Saturated | None = result
-        self._pins = check_pins(pins, result.search.check)
+        self._result = self._records = None
+
+    @staticmethod
+    def _unread(source: Callable[[], Source], options: Options) -> Space:
+        space = Space.__new__(Space)
+        space._begin(source, options)
+        return space
+
+    @property
+    def _source(self) -> Source:
+        given = self._given
+        self._given = source = given if isinstance(given, Source) else given()
+        return source
+
+    @property
+    def _recorded(self) -> Recorded | None:
+        if self._records is None and self._options.records:
+            from tilesat.api.recorded import Recorded
+
+            self._records = Recorded(self._source, self._options, self._saturated.search)
+        return self._records
 
     def _saturate(self) -> Saturated:
         from tilesat.api.pipeline import saturate
@@ -68,7 +107,10 @@ class Space:
         return {**self._saturated.search.knobs, **pinned}
 
     def best(self, pins: Config | None = None) -> Candidate:
-        """The cheapest program whose knobs have the values in `pins`, or `Infeasible`."""
+        """The cheapest program whose knobs have the values in `pins`, or `Infeasible`.
+
+        With `records`, a kernel that has no pins takes its best known schedule instead.
+        """
         return Candidate(self, self._plan(pins))
 
     @deep_stack()
@@ -78,7 +120,7 @@ class Space:
         for name, value in self._pins.items():
             if checked.setdefault(name, value) != value:
                 raise Infeasible(f"{name} cannot be {checked[name]!r}: it is pinned to {value!r}")
-        return search.best(checked)
+        return (self._recorded or search).best(checked)
 
     @deep_stack()
     def top(self, k: int) -> list[Candidate]:
@@ -88,25 +130,40 @@ class Space:
         return [Candidate(self, plan) for plan in plans]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in ("_source", "_options", "_pins", "_token")}
+        kept = {name: vars(self)[name] for name in ("_options", "_pins", "_token")}
+        return kept | {"_given": self._source}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _locks={}, _result=None)
+        vars(self).update(state, _locks={}, _result=None, _records=None)
 
     def __repr__(self) -> str:
         return f"<tilesat.Space of {self._source.name}>"
 
 
+class _Summary(NamedTuple):
+    """What the cache keeps of a plan."""
+
+    config: Config
+    cost: float
+
+
 class Candidate:
     """One program of a space. Its MLIR is built when it is first asked for."""
 
-    def __init__(self, space: Space, plan: Plan) -> None:
+    def __init__(self, space: Space, plan: Plan | _Summary) -> None:
         self._space = space
         self._config, self._cost = dict(plan.config), float(plan.cost)
-        self._plan: Plan | None = plan
+        self._plan = None if isinstance(plan, _Summary) else plan
+        self._pins: Config | None = self._config  # that give the plan again
+        self._key: str | None = None  # in the cache
         self._built: Output | None = None
         self._mlir: str | None = None
         self._files: dict[str, str] = {}
+
+    @property
+    def _chosen(self) -> Plan:
+        self._plan = self._plan or self._space._plan(self._pins)
+        return self._plan
 
     @property
     def config(self) -> dict[str, Choice]:
@@ -139,38 +196,73 @@ class Candidate:
         from tilesat.api import report
 
         space = self._space
-        plan = self._plan or space._plan(self._config)
-        return report.build(space._source, space._options, space._saturated, plan)
+        return report.build(space._source, space._options, space._saturated, self._chosen)
 
     def compile(self, entry: str | None = None) -> Callable[..., Any]:
         """The function `entry`, callable on NumPy arrays: native code, or the wse simulator.
 
         Memrefs and fields are updated in place. A call returns None, a value or a tuple.
         """
-        from tilesat.api.pipeline import compile_output
+        from tilesat.api import cache
 
-        return compile_output(self._output, entry, self._space._options)
+        key = self._key and cache.derived(self._key, entry)
+        kernel: Callable[..., Any] | None = cache.load(key) if key else None
+        if kernel is None:
+            from tilesat.api.pipeline import compile_output
+
+            kernel = compile_output(self._output, entry, self._space._options)
+            if key and self._key:
+                cache.store(key, kernel)
+                cache.store(self._key, _Summary(self._config, self._cost))
+        return kernel
 
     @property
     @deep_stack()
     def _output(self) -> Output:
         from tilesat.api.pipeline import reread
 
-        if self._built is None and self._plan is not None:
+        if self._built is None and self._mlir is None:
+            plan = self._chosen
             with progress.step("Writing the program"):
-                self._built = self._space._saturated.lower(self._plan)
+                self._built = self._space._saturated.lower(plan)
         elif self._built is None:  # unpickled
             self._built = reread(self.mlir, self._files, self._space._options)
         return self._built
 
     def __getstate__(self) -> dict[str, Any]:
         text = {"_mlir": self.mlir, "_files": self.csl}
-        return vars(self) | text | {"_plan": None, "_built": None}
+        return (
+            vars(self) | text | {"_plan": None, "_built": None, "_pins": self._config, "_key": None}
+        )
 
     def __repr__(self) -> str:
         return f"<tilesat.Candidate of {self._space._source.name}: {self._cost:,.0f} cycles>"
 
 
 def best_of(source: Any, options: Options, pins: Config | None) -> Candidate:
-    """What `optimize` returns."""
-    return Space(Source.of(source, options), options, pins).best()
+    """What `optimize` returns. If the cache knows it, nothing is saturated until it is needed."""
+    from tilesat.api import cache
+
+    data, name, read = _raw(source, options)
+    listed = sorted(map(ascii, pins.items())) if isinstance(pins, Mapping) else pins
+    key = cache.key_of(data, options, name, listed)
+    if key and (summary := cache.load(key)):
+        candidate = Candidate(Space._unread(read, options), summary)
+        candidate._pins = pins and dict(pins)
+    else:
+        program = read()
+        del data, read  # a model's text is twice the size of its weights
+        candidate = Space(program, options).best(pins)
+    candidate._key = key
+    return candidate
+
+
+def _raw(source: Any, options: Options) -> tuple[bytes, str, Callable[[], Source]]:
+    """The bytes and the name of a program, and how to read it, which takes far longer."""
+    if isinstance(source, os.PathLike):
+        data, name = read_bytes(Path(source)), str(Path(source))
+        return data, name, partial(Source.from_bytes, data, name)
+    if isinstance(source, str):
+        return source.encode("utf-8", "surrogatepass"), "", partial(Source.of, source, options)
+    program = Source.of(source, options)
+    return program.sha256.encode(), program.name, lambda: program

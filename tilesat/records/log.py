@@ -1,4 +1,4 @@
-"""The tuning log: JSON Lines, with a header and then one line for each finished trial or race.
+"""The tuning log: JSON Lines, with a header and then one line for each finished measurement.
 
 Each line reaches the disk in one write before the next trial is counted, so a kill can tear only
 the last one. Resuming drops such a fragment; no whole line is ever changed.
@@ -8,17 +8,28 @@ import json
 import math
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 from tilesat import stored
 from tilesat.errors import InputError
 from tilesat.options import Choice
+from tilesat.records.signatures import Signature
 from tilesat.text import decode, read_bytes, read_text, require_writable, write_text
 
 KIND = "tilesat-tuning-log"
 _HEADER_START = json.dumps({"kind": KIND})[:-1]
+
+
+@dataclass(frozen=True)
+class Scheduled:
+    """One distinct kernel of a trial. This is what other programs can use."""
+
+    signature: Signature
+    schedule: dict[str, Choice]  # its knobs, without its name
+    predicted: float  # cycles of one run
+    share: float  # of the trial's predicted cycles, in all its runs
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,16 @@ class Trial:
     message: str = ""
     checked: bool = False  # whether its results were compared with the input's
     host: str = ""
+    kernels: tuple[Scheduled, ...] = ()
+    alone: str = ""  # the name of the kernel that was timed alone; "" for the whole program
+
+
+@dataclass(frozen=True)
+class Retrial:
+    """Takes the place of a trial whose config gives another program than it did."""
+
+    again: int  # a position among the trials
+    trial: Trial
 
 
 @dataclass(frozen=True)
@@ -41,19 +62,51 @@ class Race:
     times: list[tuple[int, float]]  # for each such position; the model's choice comes first
 
 
+@dataclass(frozen=True)
+class Assembly:
+    """The whole program, timed with the winners of the kernels that were tuned alone."""
+
+    assembled: dict[str, Choice]  # the pins that give it
+    measured: float
+    untuned: float
+
+
+Line = Trial | Retrial | Race | Assembly
+
+
 @dataclass
 class Log:
     header: dict[str, Any]
-    trials: list[Trial]
-    race: Race | None = None  # if no trial has come after it
+    trials: list[Trial] = field(default_factory=list)
+    # A later trial outdates a verdict. Races are by the `alone` of their trials.
+    races: dict[str, Race] = field(default_factory=dict)
+    assembly: Assembly | None = None
+
+    def add(self, line: Line) -> None:
+        if isinstance(line, Race):
+            self.races[self.trials[line.winner].alone] = line
+        elif isinstance(line, Trial):
+            self.trials.append(line)
+            self.races.pop(line.alone, None)
+        elif isinstance(line, Retrial):
+            self.trials[line.again] = line.trial
+            self.races.pop(line.trial.alone, None)
+        self.assembly = line if isinstance(line, Assembly) else None
+
+    def winner(self, alone: str = "") -> Trial | None:
+        """The winner of the race, with its time there, or else the fastest trial."""
+        if (race := self.races.get(alone)) is None:
+            return fastest(trial for trial in self.trials if trial.alone == alone)
+        return replace(self.trials[race.winner], measured=dict(race.times)[race.winner])
 
     def best(self) -> Trial | None:
-        """The winner of the race, with its time there, or else the fastest trial."""
-        if self.race is None:
-            return fastest(self.trials)
-        return replace(
-            self.trials[self.race.winner], measured=dict(self.race.times)[self.race.winner]
-        )
+        """The best program. That of a network has the winner of each kernel."""
+        if whole := self.assembly:
+            return Trial(whole.assembled, "", 0.0, whole.measured, "ok")
+        subjects = dict.fromkeys(trial.alone for trial in self.trials)
+        winners = [trial for alone in subjects if (trial := self.winner(alone))]
+        config = {knob: value for trial in winners for knob, value in trial.config.items()}
+        return replace(winners[0], config=config) if winners else None
 
 
 def fastest(trials: Iterable[Trial]) -> Trial | None:
@@ -73,11 +126,11 @@ def parse(text: str, path: Path) -> Log:
     (_, first), *rest = [
         (n, line) for n, line in enumerate(_whole(text).split("\n"), 1) if line.strip()
     ]
-    log = Log(stored.log_header(json.loads(first), f"{path}:1: the log"), [])
+    log = Log(stored.log_header(json.loads(first), f"{path}:1: the log"))
     for number, line in rest:
-        if (race := _race(line, log.trials)) is None:
-            log.trials.append(_trial(line, f"{path}:{number}"))
-        log.race = race
+        if (found := _line(_json(line), len(log.trials))) is None:
+            raise InputError(f"{path}:{number}: this line is not a trial; mend or delete it")
+        log.add(found)
     return log
 
 
@@ -98,7 +151,7 @@ def prepare(path: Path, header: Mapping[str, Any]) -> None:
         write_text(path, _whole(text))
 
 
-def append(path: Path, record: Trial | Race) -> None:
+def append(path: Path, record: Line) -> None:
     try:
         with path.open("ab") as file:
             file.write(json.dumps(asdict(record)).encode() + b"\n")
@@ -112,24 +165,32 @@ def require_same(
     path: Path, saved: Mapping[str, Any], wanted: Mapping[str, Any], way_out: str
 ) -> None:
     """Refuse a log whose trials were of something else. Only what `wanted` holds is compared."""
+    found = differences(path, saved, wanted)
+    if "program" in found:
+        raise InputError(
+            f"{path}: it was made for another program than {wanted['source']['name']} is now; "
+            "pass it with --records or records= to use it for the kernels that they share"
+        )
+    if found:
+        raise InputError(f"{path}: it was made with {'; '.join(found.values())}: {way_out}")
+
+
+def differences(path: Path, saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> dict[str, str]:
+    """Each part of the identity in which two headers differ, with the difference in words."""
     try:
         theirs = _identity(saved)
     except (KeyError, TypeError, AttributeError):
         raise InputError(f"{path}:1: the header is damaged") from None
     ours = _identity(json.loads(json.dumps(wanted)))
-    if theirs["program"] != ours["program"]:
-        raise InputError(
-            f"{path}: it was made for another program than {wanted['source']['name']} is now"
-        )
-    differences = [
-        f"{name}={theirs.get(name)!r}, not {value!r}"
+    if (outline := saved["source"].get("outline")) and outline == wanted["source"].get("outline"):
+        del ours["program"]
+    return {
+        name: f"{name}={theirs.get(name)!r}, not {value!r}"
         if len(repr(value)) < 40
         else f"another {name}"
         for name, value in ours.items()
         if theirs.get(name) != value
-    ]
-    if differences:
-        raise InputError(f"{path}: it was made with {'; '.join(differences)}: {way_out}")
+    }
 
 
 def _identity(header: Mapping[str, Any]) -> dict[str, Any]:
@@ -145,6 +206,7 @@ def _identity(header: Mapping[str, Any]) -> dict[str, Any]:
         "program": header["source"]["sha256"],
         "target": kept,
         **{name: options[name] for name in ("fast_math", "noalias", "tile", "threads")},
+        "grid": options.get("grid"),
         "rules": [files.get(entry, entry) for entry in options["rules"]],
         **header.get("measure", {}),
     }
@@ -170,9 +232,23 @@ def _json(text: str) -> Any:
         return None
 
 
-def _trial(line: str, where: str) -> Trial:
-    record = _json(line)
-    names = [field.name for field in fields(Trial)]
+def _line(record: Any, count: int) -> Line | None:
+    """`count` trials have come before it."""
+    match record:
+        case {"winner": int(winner), "times": list(pairs)}:
+            times = [(p[0], p[1]) for p in pairs if isinstance(p, list) and len(p) == 2]
+            known = [at for at, time in times if at in range(count) and _is_time(time)]
+            return Race(winner, times) if winner in known and len(known) == len(pairs) else None
+        case {"again": int(position), "trial": inner} if position in range(count):
+            trial = _trial(inner)
+            return trial and Retrial(position, trial)
+        case {"assembled": dict(pins), "measured": measured, "untuned": untuned}:
+            is_timed = _is_time(measured) and _is_time(untuned)
+            return Assembly(pins, measured, untuned) if is_timed else None
+    return _trial(record)
+
+
+def _trial(record: Any) -> Trial | None:
     match record:
         case {
             "config": dict(),
@@ -181,19 +257,30 @@ def _trial(line: str, where: str) -> Trial:
             "status": str(status),
             "measured": measured,
         } if _is_time(measured) if status == "ok" else measured is None:
-            trial = Trial(**{name: record[name] for name in names if name in record})
-            return replace(trial, config=dict(stored.config(trial.config)))
-    raise InputError(f"{where}: this line is not a trial; mend or delete it")
-
-
-def _race(line: str, trials: list[Trial]) -> Race | None:
-    match _json(line):
-        case {"winner": int(winner), "times": list(pairs)}:
-            times = [(p[0], p[1]) for p in pairs if isinstance(p, list) and len(p) == 2]
-            known = [at for at, time in times if at in range(len(trials)) and _is_time(time)]
-            if winner in known and len(known) == len(pairs):
-                return Race(winner, times)
+            trial = Trial(**{f.name: record[f.name] for f in fields(Trial) if f.name in record})
+            if isinstance(trial.alone, str) and isinstance(trial.kernels, list | tuple):
+                kernels = tuple(filter(None, map(_scheduled, trial.kernels)))
+                if len(kernels) == len(trial.kernels) and (kernels or not trial.alone):
+                    return replace(trial, config=dict(stored.config(trial.config)), kernels=kernels)
     return None
+
+
+def _scheduled(record: Any) -> Scheduled | None:
+    match record:
+        case {
+            "signature": {"computes": str(computes), "extents": list(sizes), "strides": list(rows)},
+            "schedule": dict(schedule),
+            "predicted": predicted,
+            "share": share,
+        } if _is_time(predicted) and _is_time(share) and all(map(_is_sizes, [sizes, *rows])):
+            signature = Signature(computes, tuple(sizes), tuple(map(tuple, rows)))
+            if all(size is None or size > 0 for size in sizes):
+                return Scheduled(signature, schedule, predicted, share)
+    return None
+
+
+def _is_sizes(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(size, int | None) for size in value)
 
 
 def _is_time(value: object) -> bool:

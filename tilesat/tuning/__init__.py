@@ -24,7 +24,7 @@ class Tuned(Candidate):
     """Its time in seconds, or in modelled cycles if the simulator measured it."""
 
     untuned: float | None
-    """The time of the cost model's choice, if that was measured."""
+    """The time of `space.best()`, if that was measured."""
 
     trials: list[Trial]
     """Every trial, in the order that they finished, with those that the log already held."""
@@ -51,6 +51,7 @@ def tune(
     It starts with the cost model's shortlist, refits the ranking after each measurement, and
     explores beyond it. A crash, a hang or a wrong result is one failed trial. If it times native
     code itself, the fastest few then race the cost model's choice, which stays unless it loses.
+    A network is tuned kernel by kernel: a trial then times one distinct kernel alone.
 
     Args:
         measure: `measure(candidate) -> seconds`, or a shell command that prints the seconds that
@@ -80,7 +81,7 @@ def tune(
         raise InputError(f"tune takes what tilesat.explore returns, not a {type(space).__name__}")
     workload = Workload.of(space, entry, arguments, sizes)
     method = Method.of(workload, measure, check, seconds("timeout", timeout), lock)
-    winner, untuned, trials = run(
+    config, measured, untuned, trials = run(
         space,
         method,
         whole_number("budget", budget, least=1),
@@ -89,6 +90,6 @@ def tune(
         whole_number("seed", seed, least=0),
         progress,
     )
-    tuned = Tuned(space, space._plan(winner.config))
-    tuned.measured, tuned.untuned, tuned.trials = winner.measured or 0.0, untuned, trials
+    tuned = Tuned(space, space._plan(config))
+    tuned.measured, tuned.untuned, tuned.trials = measured, untuned, trials
     return tuned

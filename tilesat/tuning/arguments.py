@@ -12,10 +12,11 @@ from xdsl.ir import Attribute
 
 from tilesat.errors import InputError
 from tilesat.ir.location import error_at
-from tilesat.native import types
+from tilesat.native import dlpack, types
 from tilesat.native.entries import entry_function
-from tilesat.native.parameters import dtype_of
-from tilesat.tuning.comparing import Outcome, describe, tolerance
+from tilesat.native.parameters import is_float
+from tilesat.native.signatures import dtype_of
+from tilesat.tuning.comparing import Outcome, describe, limits_of, tolerance
 from tilesat.tuning.samples import delicate_arguments, tame, usual, wild
 
 _DYNAMIC_SIZE = 24  # every unknown size is the same, so that shapes which must agree do
@@ -59,7 +60,7 @@ class Arguments:
                 if self.values[i] is None:
                     self.values[i] = self._make_up(i, type)
                 elif types.is_buffer(type):
-                    self.values[i] = np.asarray(self.values[i])
+                    self.values[i] = _as_array(self.values[i])
                 elif isinstance(self.values[i], np.ndarray):
                     self.values[i] = self.values[i][()]  # a number in a .npy file
             except types.Unsupported as cause:
@@ -97,9 +98,10 @@ class Arguments:
         random, other = np.random.default_rng(seed), copy.copy(self)
         other.values = list(self.values)
         for i, value in enumerate(self.values):
-            if isinstance(value, np.ndarray | np.floating) and value.dtype.kind == "f":
-                factor = 1 + random.uniform(-1, 1, value.shape) * tolerance(value.dtype) / 16
-                nudged = np.asarray(value * factor, value.dtype)
+            if isinstance(value, np.ndarray | np.generic) and is_float(value.dtype):
+                share = max(tolerance(value.dtype) / 16, float(limits_of(value.dtype).eps))
+                factor = 1 + random.uniform(-1, 1, value.shape) * share
+                nudged = np.asarray(np.asarray(value, float) * factor, value.dtype)
                 other.values[i] = nudged if isinstance(value, np.ndarray) else nudged[()]
         return other
 
@@ -131,7 +133,7 @@ class Arguments:
             if None in sizes and not self._has_sizes:
                 self.guesses.sizes.append(f"arg{position} is {describe(array)}")
             return array
-        if dtype.kind in "fc":
+        if is_float(dtype):
             return usual(random, [], dtype)[()]
         # An integer may be a bound or an index, so it stays within every array.
         shapes = [types.shape_of(other) for other in self._types if types.is_buffer(other)]
@@ -140,6 +142,13 @@ class Arguments:
         value = True if dtype.kind == "b" else max(least - 1, 0)
         self.guesses.numbers.append(f"arg{position} is {value}")
         return value
+
+
+def _as_array(given: Any) -> NDArray[Any]:
+    is_foreign = hasattr(given, "__dlpack__") and not isinstance(given, np.ndarray)
+    array = dlpack.as_array(given) if is_foreign else np.asarray(given)
+    is_saved_bfloat = array.dtype == np.dtype("V2")  # a .npy file cannot name that type
+    return array.view(dlpack.bfloat16()) if is_saved_bfloat else array
 
 
 def _is_ranked(type: Attribute) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import re
 import uuid
@@ -66,6 +67,7 @@ class Workload:
     arguments: tuple[Any, ...]
     sizes: tuple[int, ...] | None  # of the dynamic axes of made-up arrays
     token: str  # tells a worker whether it has this workload already
+    copies: int = 1  # of the code and its constants, which take turns when it is timed
 
     @staticmethod
     def of(
@@ -186,29 +188,39 @@ class Bench:
         """The seconds of the quickest call, or on the simulator the cycles of one."""
         if not pipeline.is_wse(self._workload.options):
             arguments = self._arguments.fresh()
-            return self._quickest(self._kernel, arguments, _TIMING_SECONDS, _FEWEST_RUNS)
+            return self._quickest(
+                self._copies(self._kernel), arguments, _TIMING_SECONDS, _FEWEST_RUNS
+            )
         if self._cycles is None:  # the simulator is slow, and counts the same each time
             self._run_program(self._arguments)
         return float(self._cycles or 0)
 
     def race(self, programs: Sequence[Program]) -> list[list[float]]:
         """The seconds of each program in each round. In turns, all meet the same disturbances."""
-        kernels, arguments = list(map(self._compiled, programs)), self._arguments.fresh()
+        kernels = [self._copies(self._compiled(program)) for program in programs]
+        arguments = self._arguments.fresh()
         return [
             [self._quickest(kernel, arguments, _RACE_SECONDS, 2) for kernel in kernels]
             for _ in range(_RACE_ROUNDS)
         ]
 
+    def _copies(self, kernel: Callable[..., Any]) -> list[Callable[..., Any]]:
+        return [kernel, *(copy.deepcopy(kernel) for _ in range(self._workload.copies - 1))]
+
     def _quickest(
-        self, kernel: Callable[..., Any], arguments: list[Any], seconds: float, fewest_runs: int
+        self,
+        copies: Sequence[Callable[..., Any]],
+        arguments: list[Any],
+        seconds: float,
+        fewest_runs: int,
     ) -> float:
         best, calls, runs, end = math.inf, 1, 0, perf_counter() + seconds
         while runs < fewest_runs or perf_counter() < end:
-            start = perf_counter()
-            for _ in range(calls):
+            turns, start = [*copies] * calls, perf_counter()
+            for kernel in turns:
                 kernel(*arguments)
             elapsed = perf_counter() - start
-            best, runs = min(best, elapsed / calls), runs + 1
+            best, runs = min(best, elapsed / len(turns)), runs + 1
             calls *= 2 if elapsed < _SHORTEST_SAMPLE else 1
             self._arguments.restore(arguments)  # or values could drift to slow denormals
         return best

@@ -2,8 +2,12 @@
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+
+from tilesat.native.dlpack import is_bfloat
+from tilesat.native.parameters import is_float
 
 Outcome = dict[str, NDArray[Any]]
 """What a call left behind: "result0", … and its array arguments "arg0", …."""
@@ -12,9 +16,19 @@ _NOISE_MARGIN = 8
 _FLOOR = 1 / 8  # of the tolerance, for a result such as 1 - tanh(9) that rounds to nothing
 
 
+def limits_of(dtype: np.dtype[Any]) -> Any:
+    """`numpy.finfo`, for bfloat16 too."""
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
 def tolerance(dtype: np.dtype[Any]) -> float:
     """How far reassociation may move a float, as a share of its size."""
-    return min(1000 * float(np.finfo(dtype).eps), 0.02) if dtype.kind in "fc" else 0.0
+    return min(1000 * float(limits_of(dtype).eps), 0.02) if is_float(dtype) else 0.0
+
+
+def computable(array: NDArray[Any]) -> NDArray[Any]:
+    """The same numbers, in a type that all of NumPy knows."""
+    return np.asarray(array, np.float32) if is_bfloat(array.dtype) else array
 
 
 def difference(got: Outcome, want: Outcome, noise: Outcome | None) -> str | None:
@@ -29,11 +43,13 @@ def difference(got: Outcome, want: Outcome, noise: Outcome | None) -> str | None
         actual = got[name]
         if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
             return f"{name} is {describe(actual)}, but the input gives {describe(expected)}"
+        allowed = tolerance(expected.dtype)
+        actual, expected = computable(actual), computable(expected)
         same = (actual == expected) | ((actual != actual) & (expected != expected))
-        if noise is not None and expected.dtype.kind in "fc":
+        if noise is not None and allowed:
             sizes = _finite(np.abs(expected))
             typical = min(1.0, float(np.median(sizes[sizes > 0]))) if sizes.any() else 0.0
-            rounding = tolerance(expected.dtype) * np.maximum(sizes, _FLOOR * typical)
+            rounding = allowed * np.maximum(sizes, _FLOOR * typical)
             slack = np.maximum(rounding, _NOISE_MARGIN * noise.get(name, np.zeros(())))
             same |= _distance(actual, expected) <= slack
         elif expected.dtype.kind == "f":
@@ -51,7 +67,7 @@ def widened(noise: Outcome, outcome: Outcome, centre: Outcome) -> Outcome:
     return {
         name: np.maximum(noise.get(name, 0.0), _finite(_distance(outcome[name], array)))
         for name, array in centre.items()
-        if array.dtype.kind in "fc" and outcome[name].shape == array.shape
+        if is_float(array.dtype) and outcome[name].shape == array.shape
     }
 
 
@@ -60,9 +76,8 @@ def describe(array: NDArray[Any]) -> str:
 
 
 def _distance(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
-    wide = np.result_type(a.dtype, np.float64)
     with np.errstate(invalid="ignore", over="ignore"):
-        return np.asarray(np.abs(a.astype(wide) - b.astype(wide)))
+        return np.asarray(np.abs(a.astype(np.float64) - b.astype(np.float64)))
 
 
 def _finite(array: NDArray[Any]) -> NDArray[Any]:

@@ -66,14 +66,18 @@ class Method:
             "sizes": self.workload.sizes,
         }
 
-    def rehearsed(self, warn: Callable[[str], None]) -> Method:
-        """Run the input program first, so that its faults are not taken for failed trials."""
+    def rehearsed(self, warn: Callable[[str], None], is_network: bool) -> Method:
+        """Run the input program first, so that its faults are not taken for failed trials.
+
+        A network only gets its arguments checked, since its trials are of single kernels.
+        """
         try:
             if self.check or self.measure is None:
                 with borrowed(Bench) as worker, self._machine(alone=False):
                     if self.measure is None:
                         _require_sizes(worker.call("load", self.workload), warn)
-                    self._load(worker)
+                    if not is_network:
+                        self._load(worker)
         except Error as error:
             if self.measure is None or self.workload.entry or self.workload.arguments:
                 raise

@@ -61,7 +61,7 @@ class Progress:
         self._console.print(f"tilesat: {message}")
 
     def show(self, trial: Trial) -> None:
-        best = fastest(self._trials)
+        best = fastest(other for other in self._trials if other.alone == trial.alone)
         so_far = f"best {duration(best.measured or 0, self._unit)}" if best else ""
         if trial.measured is None:
             line = f"{trial.status}: {trial.message}"
@@ -69,6 +69,8 @@ class Progress:
             line = (
                 f"{duration(trial.measured, self._unit)}, {'new best' if trial is best else so_far}"
             )
+        if trial.alone:
+            line, so_far = f"{trial.alone}: {line}", trial.alone
         # Above the bar, only news is worth a line.
         if self._show and (self._bar.disable or trial is best or trial.measured is None):
             self._console.print(f"trial {len(self._trials)}/{self._budget}: {line}")

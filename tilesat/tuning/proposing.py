@@ -3,20 +3,22 @@
 A pool of untried candidates is ranked afresh before each trial. It starts as the cost model's
 shortlist, and grows by variations of the fastest programs so far and by random programs. The cost
 model completes every variation, so that none is spent on a program that it knows to be poor.
+Records of the same or a near shape add their schedules to the pool, and stand in for trials.
 """
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 
 from tilesat.api.space import Candidate, Space
-from tilesat.errors import Infeasible
+from tilesat.errors import Infeasible, InputError
 from tilesat.options import Choice, Config
 from tilesat.records.log import Trial
 from tilesat.tuning.bench import Program
-from tilesat.tuning.ranking import Point, Ranking
+from tilesat.tuning.ranking import Point, Ranking, Rumour
 
 _SHORTLIST = 16
 _SINGLE_PINS = 96  # at most this many knob values get the best program that has them
@@ -25,32 +27,59 @@ _PARENTS = 3
 _REMEMBERED = 256  # the ranking is fitted to at most this many trials, the fastest
 
 
+class Expectation(NamedTuple):
+    """What records say of the program with some pins."""
+
+    pins: Config
+    miss: float  # the log of how much slower it was than predicted
+    distance: float  # of the shape that was measured
+
+
+_Key = frozenset[tuple[str, Choice]]
+
+
 class Proposer:
-    def __init__(self, space: Space, seed: int) -> None:
-        self._space, self._random = space, random.Random(seed)
+    def __init__(
+        self, space: Space, first: Candidate, expectations: Sequence[Expectation], seed: int
+    ) -> None:
+        self._space, self._first, self._random = space, first, random.Random(seed)
+        self._expectations, self._rumours = expectations, list[Rumour]()
         self._knobs = space.knobs
         self._free = [name for name, choices in self._knobs.items() if len(choices) > 1]
-        self._ranking = Ranking(self._knobs, {})
+        self._ranking = Ranking(dict.fromkeys(self._free, 0.0))
         self._pool: list[Candidate] = []
-        # For every config that has been in the pool or tried:
-        self._causes: dict[tuple[Choice, ...], Mapping[str, float]] = {}
+        self._seen: set[_Key] = set()  # every config that has been in the pool or tried
+        self._recalled: dict[_Key, Candidate | None] = {}
         self._programs: set[str] = set()  # digests of those tried or being tried
         self._listed = 0  # how far down the model's ranking the pool has been filled
+
+    def recall(self, config: Config) -> Candidate | None:
+        """What a logged config gives today, or None if it is outside this space.
+
+        Another release may have had other knobs, so the candidate's own config can differ.
+        """
+        if (key := _key(config)) not in self._recalled:
+            try:
+                self._recalled[key] = self._space.best(config)
+            except (Infeasible, InputError):
+                self._recalled[key] = None
+        return self._recalled[key]
 
     def propose(
         self, trials: Sequence[Trial], running: Sequence[Trial]
     ) -> tuple[Candidate, Program] | None:
         """A program that has been neither tried nor proposed, or None if there is no other."""
         self._programs.update(trial.program for trial in trials)
-        known = [trial for trial in trials if self.fits(trial.config)]
-        for trial in known:
-            self._recall(trial.config)
-        known.sort(key=lambda trial: (trial.measured is None, trial.measured))
+        known = [(c, t.measured) for t in trials if (c := self.recall(t.config))]
+        known.sort(key=lambda pair: (pair[1] is None, pair[1]))
+        self._seen.update(_key(candidate.config) for candidate, _ in known)
         if not self._listed:
             self._start()
-        self._vary([trial.config for trial in known[:_PARENTS] if trial.status == "ok"])
+        parents = [candidate.config for candidate, time in known[:_PARENTS] if time is not None]
+        self._vary([*parents, *(rumour.point.config for rumour in self._rumours[:1])])
+        pending = [c for trial in running if (c := self.recall(trial.config))]
         while self._pool or self._list_more():
-            for candidate in self._ranked(known[:_REMEMBERED], running):
+            for candidate in self._ranked(known[:_REMEMBERED], pending):
                 self._pool.remove(candidate)
                 program = Program.of(candidate)
                 if program.digest() not in self._programs:  # two configs may give one program
@@ -58,32 +87,39 @@ class Proposer:
                     return candidate, program
         return None
 
-    def _ranked(self, trials: Sequence[Trial], running: Sequence[Trial]) -> list[Candidate]:
-        pool = sorted(self._pool, key=lambda candidate: candidate.cost)
-        rates = [t.measured / max(t.predicted, 1) for t in trials if t.measured is not None]
-        if not pool or not (trials or running):
+    def _ranked(
+        self, tried: Sequence[tuple[Candidate, float | None]], running: Sequence[Candidate]
+    ) -> list[Candidate]:
+        pool = sorted(self._pool, key=lambda each: (each is not self._first, each.cost))
+        rates = [time / max(candidate.cost, 1) for candidate, time in tried if time is not None]
+        if not pool or not (tried or running) or pool[0] is self._first:
             return pool
         if not rates and not running:  # all have failed, so look anywhere
             return self._random.sample(pool, len(pool))
         # A trial that is still running is taken to be ordinary, which steers the next elsewhere.
         rate = median(rates) if rates else 1.0
+        timed = [*tried, *((each, rate * max(each.cost, 1)) for each in running)]
         promise = self._ranking.promise(
-            [self._point(trial) for trial in (*trials, *running)],
-            [t.measured for t in trials] + [rate * max(t.predicted, 1) for t in running],
-            [Point(each.config, each.cost, self._causes[self._key(each.config)]) for each in pool],
+            [_point(candidate) for candidate, _ in timed],
+            [time for _, time in timed],
+            list(map(_point, pool)),
+            self._rumours,
         )
         return [pool[i] for i in np.argsort(-promise, kind="stable")]
 
     def _start(self) -> None:
         """The cheapest programs, which are much alike, and the cheapest with each knob value."""
+        self._add(best := self._first)
         self._list_more()
-        best = self._space.best()
+        for recorded, miss, distance in self._expectations:
+            if candidate := self._complete(recorded):
+                self._rumours.append(Rumour(_point(candidate), miss, distance))
         pins = [(name, value) for name in self._free for value in self._knobs[name]]
         rises: dict[str, list[float]] = {}
         for name, value in self._random.sample(pins, min(len(pins), _SINGLE_PINS)):
-            if value != best.config[name] and (found := self._complete({name: value})):
+            if value != best.config.get(name) and (found := self._complete({name: value})):
                 rises.setdefault(name, []).append(found.cost / max(best.cost, 1) - 1)
-        self._ranking = Ranking(self._knobs, {name: median(each) for name, each in rises.items()})
+        self._ranking = Ranking({name: median(rises.get(name, [0.0])) for name in self._free})
 
     def _list_more(self) -> bool:
         """Go further down the model's ranking, and tell whether there was more of it."""
@@ -122,25 +158,15 @@ class Proposer:
         return candidate
 
     def _add(self, candidate: Candidate) -> None:
-        key = self._key(candidate.config)
-        if key not in self._causes:
-            self._causes[key] = candidate._plan.causes if candidate._plan else {}
+        if (key := _key(candidate.config)) not in self._seen:
+            self._seen.add(key)
             self._pool.append(candidate)
 
-    def _recall(self, config: Config) -> None:
-        """Note a config that an earlier run tried."""
-        if (key := self._key(config)) not in self._causes:
-            try:
-                self._causes[key] = self._space._plan({n: config[n] for n in self._free}).causes
-            except Infeasible:  # under another cost model
-                self._causes[key] = {}
 
-    def _point(self, trial: Trial) -> Point:
-        return Point(trial.config, trial.predicted, self._causes[self._key(trial.config)])
+def _key(config: Config) -> _Key:
+    """A log's config may hold anything, even a list."""
+    return frozenset((k, v if isinstance(v, str | int) else repr(v)) for k, v in config.items())
 
-    def _key(self, config: Config) -> tuple[Choice, ...]:
-        return tuple(config[name] for name in self._free)
 
-    def fits(self, config: Config) -> bool:
-        """A log may hold trials from outside this space, if that was pinned otherwise."""
-        return all(config.get(name) in choices for name, choices in self._knobs.items())
+def _point(candidate: Candidate) -> Point:
+    return Point(candidate.config, candidate.cost, candidate._chosen.causes)

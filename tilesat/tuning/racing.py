@@ -3,20 +3,18 @@
 from collections.abc import Sequence
 from statistics import median
 
-from tilesat.records.log import Race, Trial
+from tilesat.records.log import Race
 
-_CHALLENGERS = 3
+CHALLENGERS = 3
 _MARGIN = 0.99  # a challenger must take less than this share of the time
 _ROUNDS_TO_WIN = 0.85  # the share of them; one of two equal programs wins 8 of 9 once in 50 races
 
 
-def entrants(trials: Sequence[Trial], eligible: Sequence[int], incumbent: int | None) -> list[int]:
-    """The positions of the cost model's choice, and then of the trials that seem to beat it."""
-    good = sorted((trials[n].measured, n) for n in eligible if trials[n].status == "ok")
-    ranked = [n for _, n in good]
-    if incumbent is None or incumbent not in ranked:
-        return ranked[:_CHALLENGERS]
-    return [incumbent, *ranked[: ranked.index(incumbent)][:_CHALLENGERS]]
+def entrants(ranked: Sequence[int], incumbent: int | None) -> list[int]:
+    """The untuned program, and then the trials that seem to beat it. `ranked` is fastest first."""
+    if incumbent is None:
+        return list(ranked[:CHALLENGERS])
+    return [incumbent, *ranked[: ranked.index(incumbent)][:CHALLENGERS]]
 
 
 def verdict(positions: Sequence[int], rounds: Sequence[Sequence[float]]) -> Race:

@@ -3,6 +3,7 @@
 A Gaussian process models log time. Before any trial, it expects log time to follow the log of the
 predicted cost. Each trial then corrects the slope, the weight of each term of the cost model, the
 effect of each knob on its own, and the neighbourhood of the config that was measured.
+Records of near shapes count as trials with more noise, and with a level of their own.
 """
 
 import math
@@ -25,6 +26,8 @@ _SIZE_REACH = 1.5  # sizes that differ by this many doublings are only loosely a
 _MISSES, _NOISES = (0.04, 0.1, 0.25, 0.6), (0.01, 0.03, 0.1)
 _EFFECTS = 0.003, 0.1  # no knob is taken to matter less, or more
 _FAILED = math.log(2)  # a failed trial counts as this much slower than expected
+_WHOLE = 1024  # the size that a loop which is left whole is taken to be like
+_RUMOUR_NOISE = 0.015  # of a record, and as much again for each doubling between the shapes
 
 
 class Point(NamedTuple):
@@ -33,56 +36,73 @@ class Point(NamedTuple):
     causes: Mapping[str, float]  # as `Plan.causes`
 
 
+class Rumour(NamedTuple):
+    """A point whose like was measured on another shape, or at another time."""
+
+    point: Point
+    miss: float  # the log of measured over predicted time, up to a constant
+    distance: float  # in doublings
+
+
 class Ranking:
-    def __init__(
-        self, knobs: Mapping[str, tuple[Choice, ...]], effects: Mapping[str, float]
-    ) -> None:
-        """`effects` is the share by which another value of a knob usually raises the model's cost.
+    def __init__(self, effects: Mapping[str, float]) -> None:
+        """`effects` has, for each knob, the share by which another value usually raises the cost.
 
         The model is taken to miss more of what matters more.
         """
-        self._knobs = {name: choices for name, choices in knobs.items() if len(choices) > 1}
-        weights = np.sqrt(np.clip([effects.get(name, 0.0) for name in self._knobs], *_EFFECTS))
-        self._weights = weights / weights.sum()
-        self._likeness = [_likeness(choices) for choices in self._knobs.values()]
+        weights = np.sqrt(np.clip(list(effects.values()), *_EFFECTS))
+        self._weights = dict(zip(effects, weights / weights.sum(), strict=True))
 
     def promise(
-        self, tried: Sequence[Point], times: Sequence[float | None], untried: Sequence[Point]
+        self,
+        tried: Sequence[Point],
+        times: Sequence[float | None],
+        untried: Sequence[Point],
+        rumours: Sequence[Rumour] = (),
     ) -> Floats:
         """How much each of `untried` is expected to gain on the best of `times`, if any is good."""
         good = np.array([time is not None for time in times])
         logs = np.log([max(time or 0.0, 1e-30) for time in times])
-        model, new_model = (np.log([max(p.cycles, 1) for p in side]) for side in (tried, untried))
-        misses = logs - model
+        known = [*tried, *(rumour.point for rumour in rumours)]
+        model, new_model = (np.log([max(p.cycles, 1) for p in side]) for side in (known, untried))
+        misses = logs - model[: len(tried)]
         level = float(np.median(misses[good]))
-        misses = np.where(good, misses - level, _FAILED)
+        misses = np.append(np.where(good, misses - level, _FAILED), [r.miss for r in rumours])
+        doubts = [0.0] * len(tried) + [_RUMOUR_NOISE * (1 + r.distance) for r in rumours]
 
-        centre = model[good].mean()
+        centre = model[: len(tried)][good].mean()
         # Bounded, since no doubt about the slope makes a far costlier program worth a trial.
         slopes = _SLOPE_DOUBT * np.tanh(np.concatenate([model, new_model]) - centre)
-        shares = _CAUSE_DOUBT * _shares([*tried, *untried])
-        old, new = np.split(np.column_stack([np.ones(len(slopes)), slopes, shares]), [len(tried)])
-        alike, trend = self._alike(tried, tried), old @ old.T
+        shares = _CAUSE_DOUBT * _shares([*known, *untried])
+        is_rumour = np.append(np.sign(doubts), np.zeros(len(untried)))
+        features = np.column_stack([np.ones(len(slopes)), is_rumour, slopes, shares])
+        old, new = np.split(features, [len(known)])
+        alike, fixed = self._alike(known, known), old @ old.T + np.diag(np.square(doubts))
+
+        def covariance(miss: float, noise: float) -> Floats:
+            return np.asarray(fixed + miss**2 * alike + noise**2 * np.eye(len(known)))
+
         miss, noise = max(
-            product(_MISSES, _NOISES),
-            key=lambda s: _likelihood(
-                trend + s[0] ** 2 * alike + s[1] ** 2 * np.eye(len(logs)), misses
-            ),
+            product(_MISSES, _NOISES), key=lambda pair: _likelihood(covariance(*pair), misses)
         )
-        inverse = np.linalg.inv(trend + miss**2 * alike + noise**2 * np.eye(len(logs)))
-        cross = new @ old.T + miss**2 * self._alike(untried, tried)
+        inverse = np.linalg.inv(covariance(miss, noise))
+        cross = new @ old.T + miss**2 * self._alike(untried, known)
         mean = new_model + level + cross @ inverse @ misses
         variance = np.sum(new**2, axis=1) + miss**2 - np.sum(cross @ inverse * cross, axis=1)
-        margin = logs[good].min() - _WORTHWHILE - mean
+        # With records there is less to explore, and a small gain that they promise is worth having.
+        margin = logs[good].min() - (0.0 if rumours else _WORTHWHILE) - mean
         return _expected_gain(margin, np.sqrt(np.maximum(variance, 1e-12)))
 
     def _alike(self, rows: Sequence[Point], columns: Sequence[Point]) -> Floats:
         """From 0 to 1: half for how many knobs agree, and half for nearly all agreeing."""
         distance = np.zeros((len(rows), len(columns)))
-        for knob, (name, choices) in enumerate(self._knobs.items()):
-            index = {choice: i for i, choice in enumerate(choices)}
-            a, b = ([index[point.config[name]] for point in side] for side in (rows, columns))
-            distance += self._weights[knob] * (1 - self._likeness[knob][np.ix_(a, b)])
+        for name, weight in self._weights.items():
+            index: dict[Choice | None, int] = {}
+            a, b = (
+                [index.setdefault(point.config.get(name), len(index)) for point in side]
+                for side in (rows, columns)
+            )
+            distance += weight * (1 - _likeness(tuple(index))[np.ix_(a, b)])
         return np.asarray(0.5 * (1 - distance) + 0.5 * np.exp(-5 * distance))
 
 
@@ -93,12 +113,12 @@ def _shares(points: Sequence[Point]) -> Floats:
     return np.asarray(cycles / [[max(point.cycles, 1)] for point in points])
 
 
-def _likeness(choices: tuple[Choice, ...]) -> Floats:
-    """How alike each two choices of one knob are. Only sizes are more or less so."""
-    if not all(type(choice) is int and choice >= 0 for choice in choices):
-        return np.eye(len(choices))
-    sizes = np.array(choices, dtype=float)
-    doublings = np.log2(np.where(sizes == 0, 2 * sizes.max(), sizes))  # 0 is the whole extent
+def _likeness(values: tuple[Choice | None, ...]) -> Floats:
+    """How alike each two values of one knob are. Only sizes are more or less so."""
+    if not all(type(value) is int for value in values):
+        return np.eye(len(values))
+    sizes = np.array(values, dtype=float)
+    doublings = np.log2(np.where(sizes == 0, _WHOLE, sizes))
     return np.asarray(np.exp(-np.abs(doublings[:, None] - doublings) / _SIZE_REACH))
 
 

@@ -13,8 +13,10 @@ from xdsl.ir import Operation, SSAValue
 from tilesat.analysis.effects import is_memref
 from tilesat.ir.shapes import element_type
 from tilesat.native.entries import module_of
+from tilesat.native.parameters import is_float
 from tilesat.native.translation import symbols
 from tilesat.native.types import attribute
+from tilesat.tuning.comparing import limits_of
 
 _MOST_EDGE_VALUES = 24  # in one array: a NaN spreads through a product, and would hide the rest
 _HARM = "harm"
@@ -55,8 +57,8 @@ def wild(
         whole = random.integers(limits.min, limits.max, shape, dtype, endpoint=True)
         array = np.array(whole >> random.integers(0, width, shape, dtype))
         edges = [0, 1, 2, limits.max, limits.min, limits.min + 1, -1 if limits.min else 3]
-    elif dtype.kind == "f" and is_exact:
-        floats = np.finfo(dtype)
+    elif is_float(dtype) and is_exact:
+        floats = limits_of(dtype)
         scale = np.exp2(random.integers(-floats.maxexp // 8, floats.maxexp // 8, shape))
         array = np.array(random.standard_normal(shape) * scale, dtype)
         edges = [0.0, 1.0, np.inf, floats.max, floats.tiny, floats.smallest_subnormal]

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tilesat import stored
-from tilesat.api import report
+from tilesat.api.recorded import log_header
 from tilesat.api.source import Source
 from tilesat.errors import InputError
 from tilesat.options import Options
@@ -18,7 +18,7 @@ def load_config(path: Path, source: Source, options: Options) -> dict[str, Any]:
     text = read_text(path)
     if log.is_log(text):
         found = log.parse(text, path)
-        log.require_same(path, found.header, report.setting(source, options), "pass the same ones")
+        log.require_same(path, found.header, log_header(source, options), "pass the same ones")
         if (best := found.best()) is None:
             raise InputError(f"{path}: no trial in it succeeded; run `tilesat tune` on it")
         return best.config
