@@ -7,8 +7,8 @@ from tilesat.cli import inputs
 from tilesat.cli.outputs import emit, emit_json
 from tilesat.explain import page, prose
 from tilesat.explain.facts import gather
+from tilesat.records import log
 from tilesat.text import read_text
-from tilesat.tuning import log
 
 
 def main(args: Namespace) -> None:

@@ -11,7 +11,7 @@ from tilesat.explain.tables import ranking
 from tilesat.extract.search import Decision
 from tilesat.ir.limits import deep_stack
 from tilesat.ir.printing import to_text
-from tilesat.tuning.log import Log, Trial
+from tilesat.records.log import Log, Trial
 
 _RANKED = 6
 

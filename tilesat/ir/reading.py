@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Dialect
 from xdsl.utils.exceptions import ParseError
 from xdsl.utils.lexer import Input
 
@@ -69,10 +70,12 @@ def parse(
     name: str = "<input>",
     allow_unregistered: bool = False,
     literals: Sequence[HexLiteral] = (),
+    dialects: Sequence[Dialect] = (),
 ) -> ModuleOp:
     """Parse and verify `text`. Errors are `InputError`s that start with `name:line`.
 
-    `literals` are the strings that were already lifted out of `text`, if any were.
+    `literals` are the strings that were already lifted out of `text`, if any were. `dialects`
+    are the user's own.
     """
     if not literals:
         text, literals = lift(text, name)
@@ -81,7 +84,7 @@ def parse(
         raise InputError(f"{name}:1: the input may have at most {limit}")
     text = normalize(text)
     lexer = Lexer(Input(text, name), by_position(text, literals))
-    module = _parse(lexer, allow_unregistered)
+    module = _parse(lexer, allow_unregistered, dialects)
     if len(lexer.used) < len(lexer.literals):
         # Some were no constant's data, but ordinary strings or parts of attributes that we keep
         # as text. Those go back in, and the others move to their new positions.
@@ -92,13 +95,15 @@ def parse(
             else:
                 growth += 2 * len(literal.data)
         text = "".join(restore(text, literals, but=lexer.used))
-        module = _parse(Lexer(Input(text, name), kept), allow_unregistered)
+        module = _parse(Lexer(Input(text, name), kept), allow_unregistered, dialects)
     verify(module)
     return module
 
 
-def _parse(lexer: Lexer, allow_unregistered: bool) -> ModuleOp:
+def _parse(lexer: Lexer, allow_unregistered: bool, dialects: Sequence[Dialect]) -> ModuleOp:
     parser = ModuleParser(lexer, allow_unregistered)
+    # A user's dialect hides any of xDSL's that has its name. `register_dialect` would refuse.
+    parser.ctx._registered_dialects.update({d.name: (lambda d=d: d) for d in dialects})  # type: ignore[misc]
     try:
         return parser.read_module()
     except ParseError as error:

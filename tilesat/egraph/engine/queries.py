@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from egglog import bindings
 
@@ -19,6 +19,16 @@ class Command:
     family: str = ""
     line: int = 0
     is_users: bool = False
+
+
+class Added(NamedTuple):
+    """A declaration or a rule that Python wrote for one run. A rule has no `:name` in its text.
+
+    Its matches and nodes are reported under `name`, if it has one. Several may share that.
+    """
+
+    text: str
+    name: str = ""
 
 
 def query_and_actions(parsed: Any) -> tuple[list[Any], list[Any]]:

@@ -7,19 +7,19 @@ from facts, and `analysis` derives what side conditions need.
 
 import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from egglog import bindings
 
-from tilesat.egraph.engine.queries import SPAN, Command
+from tilesat.egraph.engine.queries import SPAN, Command, query_and_actions
 from tilesat.egraph.engine.sorts import IdSorts, SortError
 from tilesat.errors import InputError, unknown
-from tilesat.text import read_text
+from tilesat.rules import entries
 
 RULES = Path(__file__).parents[1]
 FIXED = ("load", "analysis")
@@ -45,21 +45,31 @@ class Source:
     is_users: bool = False
 
 
+class Listed(NamedTuple):
+    """A rule that can be switched."""
+
+    name: str
+    family: str
+    graph: str
+    equation: str
+    where: str  # file and line
+    is_users: bool
+
+
 def graph_names() -> list[str]:
     return sorted(schema.parent.name for schema in RULES.glob("*/schema.egg"))
 
 
 def sources(graph: str, rules: Sequence[str] = ()) -> list[Source]:
     """The files of `graph`, in the order that they load."""
-    added = [_user_source(entry) for entry in rules if entry.endswith(".egg")]
-    return [*_packaged(graph), *(source for source in added if source.graph == graph)]
+    return [*_packaged(graph), *(s for s in _users_sources(rules) if s.graph == graph)]
 
 
 def commands(graph: str, rules: Sequence[str] = ()) -> list[Command]:
     """The declarations of `graph`, and those of its rules that `rules` leaves on."""
     found = []
     names: set[str] = set()
-    families = set(FIXED)
+    families, switches = set(FIXED), entries.switches(rules)
     for command in _checked(tuple(sources(graph, rules))):
         if command.name in names:
             where = f"{command.path}:{command.line}"
@@ -72,7 +82,8 @@ def commands(graph: str, rules: Sequence[str] = ()) -> list[Command]:
         if family and family not in families:
             families.add(family)
             found.append(Command(bindings.AddRuleset(SPAN, family), command.path))
-        if not declares and _is_on(command, rules):
+        is_off = _can_switch(command) and not entries.is_on(switches, command.name, family)
+        if not declares and not is_off:
             found.append(command)
     return found
 
@@ -85,35 +96,60 @@ def load(program: Iterable[Command]) -> bindings.EGraph:
         try:
             egraph.run_program(command.parsed)
         except bindings.EggSmolError as error:
-            raise rule_error(command.path, error, command.line) from None
+            raise rule_error(command.path, error, command.line, command.name) from None
     return egraph
 
 
-def check(rules: Sequence[str]) -> None:
-    """Raise unless each entry of `rules` is a sound file, or names a rule or a family."""
-    if not rules:
-        return
-    files = [entry for entry in rules if entry.endswith(".egg")]
-    for graph in sorted({_user_source(file).graph for file in files}):
-        load(commands(graph, files))  # even if no part of the program will need that graph
-    switchable = [c for graph in graph_names() for c in commands(graph, files) if _can_switch(c)]
-    known = {"all", *(c.name for c in switchable), *(c.family for c in switchable)}
-    for entry in rules:
-        if entry not in files and entry.lstrip("+-") not in known:
+def check(rules: Sequence[str], others: Sequence[Listed] = ()) -> None:
+    """Raise unless each entry of `rules` is a sound source, or names a rule or a family."""
+    switches = entries.switches(rules)
+    for graph in sorted({source.graph for source in _users_sources(rules)}):
+        load(commands(graph, [*rules, "all"]))  # even if the program will not need that graph
+    listed = [*listing(rules), *others]
+    known = {"all"}
+    for rule in listed:
+        if rule.is_users and rule.name in known:
+            raise InputError(f"{rule.where}: a rule is already named {rule.name!r}")
+        known.add(rule.name)
+    known.update(rule.family for rule in listed)
+    for entry in switches:
+        if entry.lstrip("+-") not in known:
             raise unknown("rule or family", entry.lstrip("+-"), known)
+
+
+def listing(rules: Sequence[str]) -> list[Listed]:
+    """Ours first, graph by graph in the order of the pipeline, and then the user's."""
+    found: list[Listed] = []
+    for source in [*(s for g in graph_names() for s in _packaged(g)), *_users_sources(rules)]:
+        lines = source.text.splitlines()
+        found += [
+            Listed(
+                c.name,
+                c.family,
+                source.graph,
+                _equation(c, lines),
+                f"{c.path}:{c.line}",
+                source.is_users,
+            )
+            for c in _parse(source)
+            if _can_switch(c)
+        ]
+    return found
+
+
+def _equation(command: Command, lines: list[str]) -> str:
+    """The first line of the comment above a rule, or else its own text."""
+    start = command.line - 1
+    while start and lines[start - 1].startswith(";"):
+        start -= 1
+    if start < command.line - 1 and not _GRAPH_HEADER.match(lines[start]):
+        return lines[start].lstrip("; ")
+    query, actions = (" ".join(map(str, part)) for part in query_and_actions(command.parsed))
+    return f"{query} => {actions}"
 
 
 def _can_switch(command: Command) -> bool:
     return bool(command.name) and command.family not in FIXED
-
-
-def _is_on(command: Command, rules: Iterable[str]) -> bool:
-    on = True
-    if _can_switch(command):
-        for entry in rules:
-            if entry.lstrip("+-") in ("all", command.name, command.family):
-                on = not entry.startswith("-")
-    return on
 
 
 @cache
@@ -122,13 +158,14 @@ def _packaged(graph: str) -> tuple[Source, ...]:
     return tuple(Source(graph, f"{graph}/{p.name}", p.read_text("utf-8")) for p in paths)
 
 
-def _user_source(path: str) -> Source:
-    text = read_text(Path(path))
-    header = _GRAPH_HEADER.search(text)
-    graph = header[1] if header else "program"
-    if graph not in graph_names():
-        raise InputError(f"{path}: {unknown('graph', graph, graph_names())}")
-    return Source(graph, path, text, is_users=True)
+def _users_sources(rules: Sequence[str]) -> Iterator[Source]:
+    for path, text, is_egglog in entries.sources(rules):
+        if is_egglog:
+            header = _GRAPH_HEADER.search(text)
+            graph = header[1] if header else "program"
+            if graph not in graph_names():
+                raise InputError(f"{path}: {unknown('graph', graph, graph_names())}")
+            yield Source(graph, path, text, is_users=True)
 
 
 @lru_cache(maxsize=32)
@@ -139,7 +176,7 @@ def _checked(files: tuple[Source, ...]) -> list[Command]:
         try:
             erased = sorts.erase(command.parsed)
         except SortError as error:
-            raise InputError(f"{command.path}:{command.line}: {error}") from None
+            raise _error(command.path, command.line, command.name, str(error)) from None
         if erased is not None:
             checked.append(replace(command, parsed=erased))
     return checked
@@ -201,12 +238,19 @@ def _unclosed(text: str) -> int | None:
     return text.count("\n", 0, opened[0]) + 1 if opened else None
 
 
-def rule_error(path: str, error: bindings.EggSmolError, line: int = 0) -> InputError:
+def rule_error(
+    path: str, error: bindings.EggSmolError, line: int = 0, name: str = ""
+) -> InputError:
     """egglog's complaint as `file:line: cause`. `path` and `line` serve where it names no place."""
     message = error.context.strip().removeprefix("Panic: ")
-    if place := re.match(r"In (\d+):\d+-\d+ of (.*?\.egg): ", message):
+    if place := re.match(r"In (\d+):\d+-\d+ of (.*?\.egg|<rules\S+>): ", message):
         line, path = int(place[1]), place[2]
         quoted, _, cause = message[place.end() :].rpartition("\n")
         excerpt = textwrap.shorten(quoted, 60, placeholder=" …")
         message = cause.strip() + (f", at {excerpt}" if excerpt else "")
-    return InputError(f"{path}{f':{line}' if line else ''}: {message}")
+    return _error(path, line, name, message)
+
+
+def _error(path: str, line: int, name: str, cause: str) -> InputError:
+    place = f"{path}:{line}" if line else path
+    return InputError(f"{place}: {cause}" + (f" (in the rule {name!r})" if name else ""))

@@ -7,6 +7,8 @@ from typing import NamedTuple, Protocol
 from tilesat import progress
 from tilesat.egraph.engine import tracing
 from tilesat.egraph.engine.graph import Graph, Row, Saturation
+from tilesat.egraph.engine.queries import Added
+from tilesat.egraph.engine.rulebook import Listed
 from tilesat.egraph.engine.session import Session, open_session
 from tilesat.options import Limits, Options
 
@@ -27,7 +29,7 @@ class Deriver(Protocol):
 
 
 class Budget(NamedTuple):
-    """Past so many nodes only the `last` families run, which must come to an end by themselves."""
+    """Past so many nodes only the `last` families run, which should come to an end themselves."""
 
     nodes: int
     last: tuple[str, ...]
@@ -41,48 +43,65 @@ def saturate(
     keep: Sequence[str] | None = None,
     also: Sequence[str] | None = None,
     budget: Budget | None = None,
+    extend: Callable[[], Sequence[Added]] | None = None,
 ) -> Graph:
     """Grow the e-graph named `graph` from `facts`.
 
     All tables are returned, or only those in `keep`, or the constructors and those in `also`.
+    `extend` gives the commands that are new since it was last called, before each load of facts.
     """
-    given = frozenset([*facts, *(derive.fills if derive else ())])
+    given = None if extend else frozenset([*facts, *(derive.fills if derive else ())])
     with progress.step(f"Saturating {graph}"), open_session() as session:
+
+        def load(new: Facts) -> bool:
+            if extend:
+                session.extend(extend())
+            return session.load(_as_text(new))
+
+        def answer() -> bool:
+            return derive is not None and load(derive(session.rows))
+
         session.start(graph, options.rules, options.trace, given)
-        stop, growth = _grow(session, facts, options.limits, derive, budget)
+        load(facts)
+        stop, growth = _grow(session, options.limits, answer, budget)
         tables, matches = session.finish(keep, also)
     records = {name: tables.pop(name) for name in [*tables] if tracing.is_record(name)}
     return Graph(graph, tables, Saturation(stop, growth, matches), tracing.provenance(records))
 
 
-def check_rules(rules: tuple[str, ...]) -> None:
-    """Raise unless each entry of `rules` is a sound file, or names a rule or a family."""
+def check_rules(rules: tuple[str, ...], others: Sequence[Listed] = ()) -> None:
+    """Raise unless each entry of `rules` is a sound source, or names a rule or a family.
+
+    `others` are the rules that are not written in egglog.
+    """
     with open_session() as session:
-        session.check(rules)
+        session.check(rules, others)
+
+
+def list_rules(rules: tuple[str, ...]) -> list[Listed]:
+    """The rules that are written in egglog and can be switched: ours, and those in `rules`."""
+    with open_session() as session:
+        return session.listing(rules)
 
 
 def _grow(
-    session: Session, facts: Facts, limits: Limits, derive: Deriver | None, budget: Budget | None
+    session: Session, limits: Limits, answer: Callable[[], bool], budget: Budget | None
 ) -> tuple[str, tuple[int, ...]]:
     """Why the graph stopped growing, and its size after each iteration."""
-    start = time.monotonic()
-    session.load(_as_text(facts))
-    growth, stop = [session.nodes()], ""
+    start, growth, stop = time.monotonic(), [session.nodes()], ""
+    is_spent = False
     while not stop:
+        is_spent |= budget is not None and growth[-1] > budget.nodes
         if len(growth) > limits.iterations:
             stop = "iteration limit"
         elif growth[-1] > limits.nodes:
             stop = "node limit"
         elif limits.seconds is not None and time.monotonic() - start > limits.seconds:
             stop = "time limit"
-        elif budget is not None and growth[-1] > budget.nodes:
-            while session.step(budget.last):
-                growth.append(session.nodes())
-            stop = "node limit"
-        elif session.step() or (derive and session.load(_as_text(derive(session.rows)))):
+        elif session.step(budget.last) if budget and is_spent else session.step() or answer():
             growth.append(session.nodes())
         else:
-            stop = "saturated"
+            stop = "node limit" if is_spent else "saturated"
     return stop, tuple(growth)
 
 

@@ -50,23 +50,45 @@ def open_session() -> Iterator["Session"]:
 class Session:
     """`start` a graph, `load` and `step` it, and `finish`."""
 
-    def check(self, rules: Sequence[str]) -> None:
-        rulebook.check(rules)
+    def check(self, rules: Sequence[str], others: Sequence[rulebook.Listed]) -> None:
+        rulebook.check(rules, others)
 
-    def start(self, graph: str, rules: Sequence[str], trace: bool, given: frozenset[str]) -> None:
-        """`given` are the relations that may get facts.
+    def listing(self, rules: Sequence[str]) -> list[rulebook.Listed]:
+        return rulebook.listing(rules)
 
-        Compiling rules takes longer than most runs, so the usual ones are kept, and rolled back.
+    def start(
+        self, graph: str, rules: Sequence[str], trace: bool, given: frozenset[str] | None
+    ) -> None:
+        """`given` are the relations that may get facts. None is any of them.
+
+        Compiling rules takes longer than most runs, so the last ones are kept, and rolled back.
         Only the main thread does that, since egglog 13 ties a graph to the thread that made it. A
         first run compiles only the rules that its facts could fire, and one that needs more, all.
         """
-        is_usual = not (rules or trace) and current_thread() is main_thread()
-        run = _IDLE.pop(graph, None) if is_usual else None
-        if run is None or not given <= run.given:
-            run = _Run(rulebook.commands(graph, rules), None if run else given, trace)
+        commands, is_kept = rulebook.commands(graph, rules), current_thread() is main_thread()
+        run = _IDLE.pop(graph, None) if is_kept else None
+        if run is None or run.key != _key(commands, trace):
+            run = _Run(commands, given, trace)
+        elif run.given is not None and (given is None or not given <= run.given):
+            run = _Run(commands, None, trace)
         run.execute("(push)")
         run.matches.clear()
-        self._run, self._kept_as = run, graph if is_usual else None
+        self._run, self._kept_as = run, graph if is_kept else None
+        self._added: list[str] = []  # the name under which each added command is reported
+
+    def extend(self, added: Sequence[queries.Added]) -> None:
+        """Add declarations and rules, for this run alone."""
+        run = self._run
+        for text, name in added:
+            key = _added_name(len(self._added))
+            self._added.append(name)
+            if text.startswith("(rule"):
+                text = f'{text.rstrip()[:-1]} :name "{key}")'
+            (parsed,) = run.egraph.parse_program(text)
+            run.egraph.run_program(parsed)
+            if name and run.is_traced:
+                command = queries.Command(parsed, __name__, name, parsed.rule.ruleset)
+                run.egraph.run_program(*tracing.shadow(command, run.constructors, key))
 
     def load(self, facts: Mapping[str, str]) -> bool:
         """Add facts and what follows from them, and tell whether there were any."""
@@ -96,11 +118,23 @@ class Session:
         records = filter(tracing.is_record, run.relations)
         tables = run.freeze(None if keep is None else [*keep, *records])
         matches = {name: run.matches[name] for name in run.rules}
+        for number, name in enumerate(self._added):
+            if name:
+                matches[name] = matches.get(name, 0) + run.matches[_added_name(number)]
         run.uses += 1
         if self._kept_as and run.uses < _MOST_USES:
             run.execute("(pop)")
             _IDLE[self._kept_as] = run
         return tables, matches
+
+
+def _added_name(number: int) -> str:
+    return f"added command {number}"
+
+
+def _key(commands: Sequence[queries.Command], trace: bool) -> tuple[bool, list[Any]]:
+    """Equal for runs that compile the same rules."""
+    return trace, [str(c.parsed) if c.is_users else c.name for c in commands]
 
 
 class _Run:
@@ -110,13 +144,13 @@ class _Run:
         """`given` are the relations that may get facts. None is any of them."""
         self.matches: Counter[str] = Counter()
         self.uses = 0
+        self.key, self.is_traced, self.given = _key(commands, trace), trace, given
         self.rules = [c.name for c in commands if c.name and c.family not in rulebook.FIXED]
         self.user_files = sorted({c.path for c in commands if c.is_users})
-        self.given = queries.relations(commands) if given is None else given
         commands = commands if given is None else queries.without_idle_rules(commands, given)
         commands = commands + tracing.shadows(commands) if trace else commands
         self.egraph = rulebook.load(commands)
-        self.constructors = set(dict(queries.constructors(commands)))
+        self.constructors = dict(queries.constructors(commands))
         self.relations = queries.relations(commands)
         families = [c.parsed.name for c in commands if isinstance(c.parsed, bindings.AddRuleset)]
         self.execute(f"(unstable-combined-ruleset every-family {' '.join(families)})")

@@ -34,7 +34,7 @@ def shadows(commands: list[Command]) -> list[Command]:
     added += [bindings.Relation(SPAN, _MERGED + sort, ["String", sort]) for sort in sorts]
     for command in commands:
         if command.name and command.family != "analysis":  # that only names and joins things
-            added += _shadow(command, constructors)
+            added += shadow(command, constructors, command.name)
     return [Command(parsed, __name__) for parsed in added]
 
 
@@ -58,7 +58,8 @@ def provenance(tables: Mapping[str, Table]) -> Provenance:
     )
 
 
-def _shadow(command: Command, constructors: Constructors) -> list[Any]:
+def shadow(command: Command, constructors: Constructors, key: str) -> list[Any]:
+    """The rule that traces `command`, if it needs one. No other has the same `key`."""
     query, actions = queries.query_and_actions(command.parsed)
     rule = bindings.Lit(SPAN, bindings.String(_INPUT if command.family in FIXED else command.name))
     notes = [
@@ -71,8 +72,8 @@ def _shadow(command: Command, constructors: Constructors) -> list[Any]:
         query = [*query, *differ]
     head: list[Any] = [action for action in actions if isinstance(action, bindings.Let)]
     head += [bindings.Expr_(SPAN, note) for note in notes]
-    shadow = bindings.Rule(SPAN, head, query, f"trace-{command.name}", command.family)
-    return [bindings.RuleCommand(shadow)] if notes else []
+    traces = bindings.Rule(SPAN, head, query, f"trace-{key}", command.family)
+    return [bindings.RuleCommand(traces)] if notes else []
 
 
 def _merge(

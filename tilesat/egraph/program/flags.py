@@ -4,17 +4,16 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any, cast
 
-from xdsl.dialects.arith import FastMathFlagsAttr
-from xdsl.dialects.builtin import IntegerAttr, i64
+from xdsl.dialects.arith import FastMathFlagsAttr, IntegerOverflowAttr, IntegerOverflowFlag
+from xdsl.dialects.builtin import IntegerAttr, UnitAttr, i64
 from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Operation
 
 from tilesat.egraph.engine.graph import Row
-from tilesat.ir.ops.arith import FLOAT_PREDICATES, INTEGER_PREDICATES
+from tilesat.rules.equations import PREDICATES
 
 _FAST = ("reassoc", "nnan", "ninf", "nsz", "arcp", "contract", "afn")
 _BITS = {name: 1 << bit for bit, name in enumerate((*_FAST, "nsw", "nuw", "isExact"))}
-_PREDICATES = {"arith.cmpi": INTEGER_PREDICATES.split(), "arith.cmpf": FLOAT_PREDICATES.split()}
 
 
 def name_and_flags(op: Operation) -> tuple[str, int] | None:
@@ -22,7 +21,7 @@ def name_and_flags(op: Operation) -> tuple[str, int] | None:
     name, flags = op.name, 0
     for key, value in op.properties.items():
         if key == "predicate":
-            name = f"{name} {_PREDICATES[name][cast(IntegerAttr, value).value.data]}"
+            name = f"{name} {PREDICATES[name][cast(IntegerAttr, value).value.data]}"
         elif key in ("fastmath", "overflowFlags"):
             flags += sum(_BITS[flag.value] for flag in cast(Any, value).data)
         elif key in _BITS:
@@ -38,10 +37,22 @@ def properties(name: str, flags: int) -> tuple[str, dict[str, Attribute]]:
     op, _, predicate = name.partition(" ")
     found: dict[str, Attribute] = {}
     if predicate:
-        found["predicate"] = IntegerAttr(_PREDICATES[op].index(predicate), i64)
+        found["predicate"] = IntegerAttr(PREDICATES[op].index(predicate), i64)
     if fast := [FastMathFlag(flag) for flag in _FAST if flags & _BITS[flag]]:
         found["fastmath"] = FastMathFlagsAttr(fast)
     return op, found
+
+
+def names(flags: int) -> list[str]:
+    return [name for name, bit in _BITS.items() if flags & bit]
+
+
+def every_property(name: str, flags: int) -> tuple[str, dict[str, Attribute]]:
+    """The inverse of `name_and_flags`."""
+    op, found = properties(name, flags)
+    if wraps := [IntegerOverflowFlag(flag) for flag in ("nsw", "nuw") if flags & _BITS[flag]]:
+        found = found | {"overflowFlags": IntegerOverflowAttr(wraps)}
+    return op, (found | {"isExact": UnitAttr()} if flags & _BITS["isExact"] else found)
 
 
 def permissions(fast_math: bool) -> Iterator[Row]:

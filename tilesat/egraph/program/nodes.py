@@ -8,9 +8,13 @@ from typing import Generic, TypeVar
 from xdsl.dialects.builtin import IndexType, i1
 from xdsl.ir import Attribute, Operation
 
+from tilesat.analysis.effects import Effect
 from tilesat.egraph.engine.graph import Row
 from tilesat.egraph.program.outline import Point
 from tilesat.egraph.program.places import Place
+from tilesat.egraph.program.totality import CASTS, is_total
+from tilesat.egraph.program.users_ops import UsersOps
+from tilesat.rules.forms import structure
 
 T = TypeVar("T")
 INDEX, BOOL = 0, 1  # in `Tables.types`
@@ -37,7 +41,8 @@ class Numbered(Generic[T]):
 class Tables:
     """What all the units of one e-graph share."""
 
-    def __init__(self) -> None:
+    def __init__(self, users_ops: UsersOps) -> None:
+        self.users_ops = users_ops
         self.facts: dict[str, list[Row]] = defaultdict(list)
         self.types = Numbered[Attribute]()
         self.ops = Numbered[Operation]()  # an example of each
@@ -46,6 +51,28 @@ class Tables:
         self.ids = itertools.count()
         self.types.number(IndexType())
         self.types.number(i1)
+
+    def operation(self, op: Operation, is_new: bool = False) -> int:
+        """The number that `op` shares with the ops that differ only in their operands.
+
+        A rule's op `is_new`. It becomes the example, since the input's ops may be erased.
+        """
+        known = len(self.ops.items)
+        key: Hashable = (op.name, op.result_types, op.operand_types, *op.properties.items())
+        if op.attributes or op.regions or op.name == "func.call":
+            is_shared = is_new or not (op.attributes or op.regions) or self.users_ops.is_value(op)
+            key = (key, structure(op)) if is_shared else op  # else each keeps what is its own
+        number = self.ops.number(op, key)
+        if is_new:
+            self.ops.items[number] = op
+        if number == known and op.name in CASTS and not op.attributes:
+            source, target = map(self.types.number, (op.operands[0].type, op.results[0].type))
+            self.facts["Casts"].append((number, source, target))
+        return number
+
+    def is_total(self, op: Operation) -> bool:
+        """Whether a pure op is defined for all operands."""
+        return is_total(op) or self.users_ops.declared(op) is Effect.NONE
 
 
 class Nodes:

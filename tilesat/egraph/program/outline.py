@@ -18,6 +18,7 @@ from tilesat.analysis.indices import Indices
 from tilesat.egraph.program.cells import Access, Cells
 from tilesat.egraph.program.footprint import Footprint
 from tilesat.egraph.program.places import Part, part_of
+from tilesat.egraph.program.users_ops import UsersOps
 
 _FORMS = {
     "scf.for": "for",
@@ -111,7 +112,15 @@ class Statement(Step):
 
 
 class Outline:
-    def __init__(self, block: Block, numbers: Iterator[int], indices: Indices, cells: Cells):
+    def __init__(
+        self,
+        block: Block,
+        numbers: Iterator[int],
+        indices: Indices,
+        cells: Cells,
+        users_ops: UsersOps,
+    ) -> None:
+        self._users_ops = users_ops
         self._numbers, self._indices, self._cells = numbers, indices, cells
         self._aliases = cells.aliases
         self.scopes: dict[int, Scope] = {}
@@ -145,6 +154,8 @@ class Outline:
 
     def _step(self, op: Operation, scope: Scope, point: Point) -> Step:
         id, effect = next(self._numbers), effects.effect(op)
+        if self._users_ops.is_value(op) and not self._is_pinned(op):
+            return Step(id, op, scope, point)
         part = part_of(op)
         if op.name == "func.call" and self._aliases.symbols(op).calls_pure(op):
             effect = Effect.TRAP

@@ -8,20 +8,27 @@ from xdsl.ir import Block
 from tilesat.analysis.aliases import Aliases
 from tilesat.analysis.indices import Indices
 from tilesat.egraph.engine.graph import Graph, Row
-from tilesat.egraph.engine.run import Facts, Lookup, saturate
+from tilesat.egraph.engine.run import Budget, Facts, Lookup, saturate
 from tilesat.egraph.program import flags
 from tilesat.egraph.program.cells import Cells
 from tilesat.egraph.program.folding import bits_of, fold
 from tilesat.egraph.program.nodes import ANYWHERE, BOOL, INDEX, Tables
+from tilesat.egraph.program.pairs.answers import Pairs
 from tilesat.egraph.program.structures import Structures
 from tilesat.egraph.program.translation import Unit, UseBeforeDefinition
+from tilesat.egraph.program.users_ops import UsersOps
 from tilesat.ir.shapes import element_type
-from tilesat.options import Options
+from tilesat.options import Limits, Options
+from tilesat.rules import entries
+from tilesat.rules.patterns import Rule
 
 _FOLDING_ROUNDS = 8  # a longer chain of new constants is left to the next pass, which seeds it
 _FLOATS = {"0": 0.0, "-0": -0.0, "1": 1.0}
 _SEALED = ("linalg.", "vector.mask")  # their regions say what the op means, and must not change
 _READ = ("home", "Floor", "Single")
+# Our rules come to an end by themselves. A user's may not, and so they get a budget of nodes.
+_OUR_FAMILIES = ("arithmetic", "branches", "forall", "forward", "hoist", "loops", "promote")
+_FEWEST_NODES, _NODES_FOR_EACH_INPUT = 20_000, 12
 
 
 @dataclass(frozen=True)
@@ -31,9 +38,12 @@ class Program:
     units: list[Unit]  # each after those inside it
 
 
-def grow(blocks: Sequence[Block], options: Options) -> Program:
-    """One e-graph for these blocks, and for those of the opaque ops in them."""
-    tables, indices = Tables(), Indices()
+def grow(blocks: Sequence[Block], options: Options, rules: Sequence[Rule]) -> Program:
+    """One e-graph for these blocks, and for those of the opaque ops in them.
+
+    `rules` are those that the user wrote in MLIR.
+    """
+    tables, indices = Tables(UsersOps(options.dialects, rules)), Indices()
     cells = Cells(indices, Aliases(options.noalias))
 
     def units(block: Block) -> Iterator[Unit]:
@@ -49,9 +59,15 @@ def grow(blocks: Sequence[Block], options: Options) -> Program:
         yield unit
 
     translated = [unit for block in blocks for unit in units(block)]
-    facts = {**tables.facts, **_general_facts(tables, options)}
+    pairs = Pairs(rules, tables, translated, options.fast_math) if rules else None
+    facts = {**tables.facts, **(pairs.facts() if pairs else {}), **_general_facts(tables, options)}
     facts["Reach"] = [*facts.get("Reach", ()), (ANYWHERE, next(tables.positions), 0)]
-    graph = saturate("program", facts, options, _Folder(tables), also=_READ)
+    budget = None
+    if entries.sources(options.rules) and options.limits.nodes == Limits().nodes:
+        budget = Budget(_FEWEST_NODES + _NODES_FOR_EACH_INPUT * next(tables.ids), _OUR_FAMILIES)
+    answers = _Answers(tables, options, pairs)
+    extend = pairs.new_commands if pairs else None
+    graph = saturate("program", facts, options, answers, also=_READ, budget=budget, extend=extend)
     return Program(graph, tables, translated)
 
 
@@ -70,25 +86,33 @@ def _general_facts(tables: Tables, options: Options) -> dict[str, list[Row]]:
     }
 
 
-class _Folder:
-    """Answers the rules' questions about constants."""
+class _Answers:
+    """Answers the rules' questions: about constants, and about what a user's rules matched."""
 
     fills = ("Answer",)
 
-    def __init__(self, tables: Tables) -> None:
+    def __init__(self, tables: Tables, options: Options, pairs: Pairs | None) -> None:
+        self._tables, self._options, self._pairs = tables, options, pairs
         self._types = tables.types
         self._asked: set[Row] = set()
         self._rounds = 0
 
     def __call__(self, read: Lookup) -> Facts:
-        self._rounds += 1
-        if self._rounds > _FOLDING_ROUNDS:
-            return {}
-        answers = []
+        facts = {"Answer": self._folded(read)}
+        if self._pairs and any((found := self._pairs.answers(read)).values()):
+            general = _general_facts(self._tables, self._options)  # the rules may bring new types
+            facts |= found | {"Float": general["Float"], "Casts": self._tables.facts["Casts"]}
+        return facts
+
+    def _folded(self, read: Lookup) -> list[Row]:
+        if self._rounds >= _FOLDING_ROUNDS:
+            return []
+        answers: list[Row] = []
         for question in sorted(set(read("Question")) - self._asked):
             self._asked.add(question)
             name, result, operand, a, b = question
             bits = fold(name, self._types[result], self._types[operand], a, b)
             if bits is not None:
                 answers.append((*question, bits))
-        return {"Answer": answers}
+        self._rounds += bool(answers)
+        return answers

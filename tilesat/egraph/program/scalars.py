@@ -2,18 +2,18 @@
 
 from typing import cast
 
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, NoneAttr, TensorType
+from xdsl.dialects.builtin import NoneAttr, TensorType
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilesat.analysis.effects import has_static_shape
-from tilesat.analysis.indices import signed, width_of
+from tilesat.analysis.indices import width_of
 from tilesat.egraph.program import polynomials
 from tilesat.egraph.program.folding import fold
 from tilesat.egraph.program.nodes import BOOL, Nodes
 from tilesat.egraph.program.places import is_plain
 from tilesat.egraph.program.polynomials import Polynomial
-from tilesat.ir.constants import float_bits, to_array
 from tilesat.ir.shapes import element_type
+from tilesat.rules.literals import literal_bits
 
 _STEMS = "addi subi muli andi ori xori minsi maxsi minui maxui addf subf mulf"
 _REGROUPED = frozenset(f"arith.{stem}" for stem in _STEMS.split())
@@ -53,22 +53,10 @@ class Scalars:
 
     def literal(self, op: Operation) -> int | None:
         """The node of an `arith.constant` that is a scalar or a splat."""
-        if op.name != "arith.constant" or op.attributes or not is_elementwise(op.results[0].type):
+        if op.name != "arith.constant" or not is_elementwise(op.results[0].type):
             return None
-        value, type = op.properties["value"], op.results[0].type
-        if isinstance(value, IntegerAttr):
-            bits = signed(value.value.data, width_of(type))
-        elif isinstance(value, FloatAttr):
-            bits = signed(float_bits(value), value.type.bitwidth)
-        elif value.name == "dense" and (array := to_array(value)) is not None and array.size:
-            words = array.view(f"i{array.itemsize}")
-            if any(words.strides) and words.min() != words.max():
-                return None
-            is_integral = is_integer(element_type(type))
-            bits = signed(int(words.flat[0]), width_of(type) if is_integral else 64)
-        else:
-            return None
-        return self.constant(self._types.number(type), bits)
+        bits = literal_bits(op)
+        return None if bits is None else self.constant(self._types.number(op.results[0].type), bits)
 
     def compute(
         self, name: str, type: int, flags: int, *operands: int, guard: int | None = None

@@ -14,8 +14,8 @@ from tilesat.egraph.program.nodes import BOOL, INDEX
 from tilesat.egraph.program.outline import Scope, Statement, last_position
 from tilesat.egraph.program.places import Part, part_of
 from tilesat.egraph.program.scalars import is_scalar
+from tilesat.egraph.program.totality import erases
 from tilesat.egraph.program.translation import Translation
-from tilesat.egraph.program.values import erases
 from tilesat.ir.forall import ForallOp
 from tilesat.ir.mixed import slice_of
 

@@ -14,8 +14,10 @@ from tilesat.egraph.program.memory import Carried, Memory
 from tilesat.egraph.program.nodes import INDEX, Nodes, Tables
 from tilesat.egraph.program.outline import Outline, Point, Scope, Statement, Step, last_position
 from tilesat.egraph.program.scalars import Scalars
-from tilesat.egraph.program.values import Values, captured, is_total
+from tilesat.egraph.program.totality import is_total
+from tilesat.egraph.program.values import Values
 from tilesat.ir.mixed import Mixed, slice_of
+from tilesat.rules.forms import captured
 
 
 class UseBeforeDefinition(Exception):
@@ -28,6 +30,7 @@ class Unit:
 
     outline: Outline
     nodes: Nodes
+    ids: dict[SSAValue, int]  # the node of each value
     roots: list[int]  # the nodes that must be computed
     outer: dict[int, SSAValue]  # the `Arg` nodes that come from outside the block, or are its own
     exported: dict[SSAValue, int]  # the values that other blocks use
@@ -41,7 +44,7 @@ class Translation(ABC):
     """The walk over a unit, but for the statements that have regions."""
 
     def __init__(self, block: Block, tables: Tables, indices: Indices, cells: Cells) -> None:
-        self.outline = Outline(block, tables.positions, indices, cells)
+        self.outline = Outline(block, tables.positions, indices, cells, tables.users_ops)
         self.nodes = Nodes(tables)
         self.scalars = Scalars(self.nodes)
         self.values = Values(self.nodes, self.scalars, indices)
@@ -75,6 +78,7 @@ class Translation(ABC):
         return Unit(
             self.outline,
             self.nodes,
+            self.ids,
             roots,
             self._outer,
             exported,

@@ -1,16 +1,15 @@
 """Ops without effects, as nodes."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from typing import cast
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, AffineMapAttr, MemRefType, ShapedType
+from xdsl.dialects.builtin import AffineMapAttr, ShapedType, i1
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.ir.affine import (
     AffineBinaryOpExpr,
     AffineBinaryOpKind,
     AffineConstantExpr,
     AffineDimExpr,
-    AffineExpr,
     AffineMap,
     AffineSymExpr,
 )
@@ -24,10 +23,10 @@ from tilesat.egraph.program.nodes import ANYWHERE, BOOL, INDEX, Nodes
 from tilesat.egraph.program.outline import Step
 from tilesat.egraph.program.places import Part
 from tilesat.egraph.program.scalars import Scalars, is_elementwise, is_integer
+from tilesat.egraph.program.totality import divides_safely, is_total
 from tilesat.ir.build import make
 
 _NEIGHBOURS = 8  # how many earlier parts of a tensor a new one is compared with
-_CASTS = ("tensor.cast", "memref.cast")
 
 
 class Values:
@@ -59,22 +58,14 @@ class Values:
 
     def _scalar(self, step: Step, operands: list[int]) -> int | None:
         op = step.op
-        if op.name == "arith.select" and self._types.number(op.operands[0].type) == BOOL:
+        if is_select(op):
             self._tell_types(op.operands[1:2], operands[1:2])
             return self._scalars.select(*operands)
-        if not op.name.startswith(("arith.", "math.")) or op.name == "math.ipowi":
+        if (described := scalar_name_and_flags(op)) is None:
             return None
-        result, *others = op.results
-        if others or len(operands) not in (1, 2) or not is_elementwise(result.type):
-            return None
-        if not all(map(is_elementwise, op.operand_types)):
-            return None
-        if (described := name_and_flags(op)) is None:
-            return None
+        (result,) = op.results
         (name, flags), type = described, self._types.number(result.type)
-        guard = None
-        if effects.info(op.name).effect is Effect.TRAP:
-            guard = self._guard(step, (name, *operands))
+        guard = self._guard(step, (name, *operands)) if is_division(op.name) else None
         if len(operands) == 1:
             self._tell_types(op.operands, operands)
         id = self._scalars.compute(name, type, flags, *operands, guard=guard)
@@ -115,20 +106,10 @@ class Values:
         return id
 
     def _any(self, step: Step, operands: list[int]) -> int:
-        number = self._number(step.op)
-        guard = ANYWHERE if is_total(step.op) else self._guard(step, (number, *operands))
+        tables = self._nodes.tables
+        number = tables.operation(step.op)
+        guard = ANYWHERE if tables.is_total(step.op) else self._guard(step, (number, *operands))
         return self._op(number, guard, operands)
-
-    def _number(self, op: Operation) -> int:
-        ops, known = self._nodes.tables.ops, len(self._nodes.tables.ops.items)
-        key: Hashable = (op.name, op.result_types, op.operand_types, *op.properties.items())
-        if op.attributes or op.regions:
-            key = op  # each keeps what is its own
-        number = ops.number(op, key)
-        if number == known and op.name in _CASTS and not op.attributes:
-            source, target = map(self._types.number, (op.operands[0].type, op.results[0].type))
-            self._nodes.fact("Casts", number, source, target)
-        return number
 
     def _op(self, number: int, guard: int, operands: list[int]) -> int:
         nodes = self._nodes
@@ -182,7 +163,7 @@ class Values:
         whole = loops.affine_map(op)
         map = AffineMapAttr(AffineMap(whole.num_dims, whole.num_symbols, (option.expression,)))
         example = make("affine.apply", [op.operands], None, {"map": map})
-        number = self._number(example)
+        number = self._nodes.tables.operation(example)
         example.operands = []
         return self._op(number, ANYWHERE, operands)
 
@@ -207,7 +188,7 @@ class Values:
             return operands[
                 expression.position + dimensions * isinstance(expression, AffineSymExpr)
             ]
-        if not _divides_safely(expression):
+        if not divides_safely(expression):
             return None
         expression = cast(AffineBinaryOpExpr, expression)
         sides = (Applied(side, dimensions, values) for side in (expression.lhs, expression.rhs))
@@ -236,54 +217,20 @@ def is_inside(part: Part, indices: Indices) -> bool:
     return True
 
 
-def is_total(op: Operation) -> bool:
-    """Whether a pure op is defined for all operands."""
-    if effects.effect(op) is Effect.NONE:
-        return True
-    if op.name in ("affine.apply", "affine.min", "affine.max"):
-        return all(map(_divides_safely, loops.affine_map(op).results))
-    if op.name in _CASTS:
-        return erases(op.operands[0].type, op.results[0].type)
-    if op.name in ("memref.dim", "tensor.dim"):
-        type, dimension = op.operands[0].type, effects.integer_constant(op.operands[1])
-        return isinstance(type, ShapedType) and dimension in range(type.get_num_dims())
-    is_static = all(effects.has_static_shape(v.type) for v in (*op.operands, *op.results))
-    return is_static and op.name.startswith(("tensor.", "memref.")) and op.name != "tensor.reshape"
+def is_select(op: Operation) -> bool:
+    """Whether `op` is a `Select` node."""
+    return op.name == "arith.select" and op.operands[0].type == i1 and not op.attributes
 
 
-def erases(source: Attribute, target: Attribute) -> bool:
-    """Whether a cast only forgets static sizes."""
-    if not isinstance(source, ShapedType) or not isinstance(target, ShapedType):
-        return False
-    if isinstance(source, MemRefType) and source.layout != cast(MemRefType, target).layout:
-        return False
-    sizes = zip(source.get_shape(), target.get_shape(), strict=True)
-    return all(new in (old, DYNAMIC_INDEX) for old, new in sizes)
+def scalar_name_and_flags(op: Operation) -> tuple[str, int] | None:
+    """None unless `op` is an `Un`, a `Bin` or a `Div` node."""
+    if not op.name.startswith(("arith.", "math.")) or op.name == "math.ipowi" or op.attributes:
+        return None
+    if len(op.results) != 1 or len(op.operands) not in (1, 2):
+        return None
+    is_plain = all(map(is_elementwise, (*op.result_types, *op.operand_types)))
+    return name_and_flags(op) if is_plain else None
 
 
-def captured(op: Operation) -> list[SSAValue]:
-    """The values from outside `op` that its regions use."""
-    if not op.regions:
-        return []
-    inner = [child for child in op.walk() if child is not op]
-    defined: set[SSAValue] = {value for child in inner for value in child.results}
-    defined.update(_arguments([op, *inner]))
-    used = (operand for child in inner for operand in child.operands if operand not in defined)
-    return list(dict.fromkeys(used))
-
-
-def _arguments(ops: list[Operation]) -> Iterator[SSAValue]:
-    for op in ops:
-        for region in op.regions:
-            for block in region.blocks:
-                yield from block.args
-
-
-def _divides_safely(expression: AffineExpr) -> bool:
-    if not isinstance(expression, AffineBinaryOpExpr):
-        return True
-    if expression.kind not in (AffineBinaryOpKind.Add, AffineBinaryOpKind.Mul):
-        divisor = expression.rhs
-        if not isinstance(divisor, AffineConstantExpr) or divisor.value <= 0:
-            return False
-    return _divides_safely(expression.lhs) and _divides_safely(expression.rhs)
+def is_division(name: str) -> bool:
+    return effects.info(name).effect is Effect.TRAP

@@ -1,20 +1,21 @@
 """What each member of a class needs and costs, in one unit."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
-from xdsl.ir import Operation
+from xdsl.ir import Attribute, Operation
 
 from tilesat.egraph.engine.graph import Row
+from tilesat.egraph.program import flags
 from tilesat.egraph.program.nodes import ANYWHERE, Tables
 from tilesat.egraph.program.outline import Scope, Statement
 from tilesat.egraph.program.places import Place
 from tilesat.egraph.program.translation import Unit
-from tilesat.extract import estimate
+from tilesat.extract import details, estimate
+from tilesat.extract.estimate import Prices
 from tilesat.extract.program.classes import Classes, Member
 from tilesat.extract.program.problem import Node
-from tilesat.options import Options
-from tilesat.targets import costs_of
 
 
 class Detail(NamedTuple):
@@ -36,12 +37,13 @@ class _Shape(NamedTuple):
 
 
 class Candidates:
-    def __init__(self, classes: Classes, unit: Unit, tables: Tables, options: Options) -> None:
-        self._classes, self._unit, self._tables, self._options = classes, unit, tables, options
+    def __init__(self, classes: Classes, unit: Unit, tables: Tables, prices: Prices) -> None:
+        self._classes, self._unit, self._tables, self._prices = classes, unit, tables, prices
         self._outline, self._of = unit.outline, classes.of_input
         self._inputs = classes.inputs(unit.nodes)
-        self._costs = costs_of(options)
-        self._prices: dict[tuple[str, float], float] = {}
+        self._costs = prices.costs
+        self._price, self._arithmetic = cache(self._named_price), cache(self._arithmetic_price)
+        self._operation = cache(lambda number: prices.op(tables.ops[number]))
         self.fate: dict[int, Member] = {}  # of the statements that are inlined or skipped
         self.frequency = {self._outline.root.id: 1.0}  # of the scopes that can run
         for statement in self._outline.statements.values():
@@ -96,15 +98,21 @@ class Candidates:
     def _around(self, scope: Scope) -> list[int]:
         return [self._header(scope.statement)] if scope.statement else []
 
-    def _price(self, name: str, elements: float = 1) -> float:
-        if (name, elements) not in self._prices:
-            self._prices[name, elements] = estimate.price(name, self._options, elements)
-        return self._prices[name, elements]
+    def _named_price(self, name: str, type: Attribute | None = None) -> float:
+        """Of an op that gives or stores a value of this type."""
+        if type is None:
+            return self._prices.named(name)
+        count = estimate.elements(type, self._costs)
+        return self._prices.named(name, count, lambda: details.describe(name, {}, (), [type]))
 
-    def _arithmetic(self, row: Row) -> float:
-        return self._price(
-            row[0].partition(" ")[0], estimate.elements(self._tables.types[row[1]], self._costs)
-        )
+    def _arithmetic_price(self, name: str, type_number: int, flag_bits: int, arity: int) -> float:
+        type, op = self._tables.types[type_number], name.partition(" ")[0]
+
+        def describe() -> dict[str, Any]:
+            properties = flags.every_property(name, flag_bits)[1]
+            return details.describe(op, properties, [type] * arity, [type])
+
+        return self._prices.named(op, estimate.elements(type, self._costs), describe)
 
     def _floating(self, at: int, usual: float, operands: Sequence[int], floor: int = 0) -> float:
         """How often a node would run, after any hoisting that the rules allow."""
@@ -125,26 +133,21 @@ class Candidates:
             case "Const":
                 return _Shape(self._price("arith.constant"))
             case "Un" | "Bin":
-                price, operands, guard = self._arithmetic(row), row[3:], ANYWHERE
+                price, operands, guard = self._arithmetic(*row[:3], len(row) - 3), row[3:], ANYWHERE
             case "Div":
-                price, operands, guard = self._arithmetic(row), row[4:], row[3]
+                price, operands, guard = self._arithmetic(*row[:3], 2), row[4:], row[3]
             case "Select":
                 price, operands, guard = self._price("arith.select"), row, ANYWHERE
             case "Op":
-                op, operands = self._tables.ops[row[0]], tuple(self._classes.items(row[2]))
-                price, guard = (
-                    self._price(op.name, estimate.elements_touched(op, self._costs)),
-                    row[1],
-                )
+                operands = tuple(self._classes.items(row[2]))
+                price, guard = self._operation(row[0]), row[1]
             case "Get" | "Put":
                 place, indices = self._address(row[2])
                 if row[0] not in foreseen:
                     return None
                 operands = (*row[3:], row[1], *indices)
                 times = self._floating(at, usual, operands, foreseen[row[0]])
-                price = self._price(
-                    place.op_name(kind == "Put"), estimate.elements(place.type, self._costs)
-                )
+                price = self._price(place.op_name(kind == "Put"), place.type)
                 return _Shape(price * times, operands, places=((place, None),))
             case _:
                 return self._structural(at, kind, row, usual) or self._memory(at, kind, row)
@@ -185,7 +188,8 @@ class Candidates:
         if kind == "Inlined":
             return _Shape(0, (), around)
         op, of = statement.op, self._of
-        cost = self._price(op.name, 1 if op.regions else estimate.elements_touched(op, self._costs))
+        count = 1 if op.regions else estimate.elements_touched(op, self._costs)
+        cost = self._prices.named(op.name, count, lambda: details.of(op))
         cost *= self.frequency[statement.scope.id]
         if statement.arms:
             cost += self._costs.iteration * self.frequency[statement.arms[0].id]
@@ -216,9 +220,7 @@ class Candidates:
                     place, indices = self._address(address)
                     origin = self._unit.nodes.origin.get(self._inputs.get(member, -1))
                     operands[:0], places[:0] = [part, *indices], [(place, origin)]
-                    carry += inside * self._price(
-                        "tensor.insert_slice", estimate.elements(place.type, self._costs)
-                    )
+                    carry += inside * self._price("tensor.insert_slice", place.type)
                 return _Shape(carry, [row[2], *operands], header, (), tuple(places))
             case "Eta" if row in self._classes.thetas:  # that pays for the two
                 carry = self._costs.carried_value * self.frequency[statement.scope.id]
@@ -253,7 +255,9 @@ class Candidates:
                 place, operands = self._address(address)
                 is_true = any(kind == "Const" for kind, _ in self._classes.members[condition])
                 is_sure = is_true and self._is_reached(guard, s)
-                price = self._price(place.pair.writer) + (0 if is_sure else self._price("scf.if"))
+                price = self._price(place.pair.writer, place.type) + (
+                    0 if is_sure else self._price("scf.if")
+                )
                 also = [*self._around(scope), *([] if is_sure else [before])]
                 cost = price * self.frequency[scope.id]
                 return _Shape(cost, [condition, value, *operands], also, (), ((place, None),))
@@ -283,7 +287,7 @@ class Candidates:
         position, guard, state, address = row
         scope, foreseen = self._outline.where[position][0], self._unit.nodes.foreseen[guard]
         place, operands = self._address(address)
-        price, times = self._price(place.pair.reader), self.frequency[scope.id]
+        price, times = self._price(place.pair.reader, place.type), self.frequency[scope.id]
         if not self._is_reached(guard, position):
             if foreseen > scope.id:
                 return None
@@ -298,7 +302,7 @@ class Candidates:
         position, before, address, value = row
         scope = self._outline.where[position][0]
         place, operands = self._address(address)
-        cost = self._price(place.pair.writer) * self.frequency[scope.id]
+        cost = self._price(place.pair.writer, place.type) * self.frequency[scope.id]
         return _Shape(
             cost, [value, *operands], [before, *self._around(scope)], (), ((place, None),)
         )

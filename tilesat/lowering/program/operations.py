@@ -1,15 +1,10 @@
 """The op for one node, on given operands."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 from xdsl.dialects.builtin import (
     DYNAMIC_INDEX,
-    BytesAttr,
-    DenseIntOrFPElementsAttr,
-    IndexType,
-    IntegerAttr,
-    IntegerType,
     NoneAttr,
     TensorType,
     VectorType,
@@ -19,10 +14,10 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from tilesat.egraph.program import flags
 from tilesat.egraph.program.nodes import Tables
 from tilesat.egraph.program.places import TRANSFERS, Place, is_plain
-from tilesat.egraph.program.values import captured
 from tilesat.extract.program.problem import Node
 from tilesat.ir.build import make
-from tilesat.ir.constants import LARGEST_EXPANDED_SPLAT, float_attr
+from tilesat.rules.forms import captured
+from tilesat.rules.literals import literal_attribute
 
 
 def like(
@@ -63,17 +58,7 @@ def copy(origin: Operation, values: Sequence[SSAValue], captures: Sequence[SSAVa
 
 
 def constant(type: Attribute, bits: int) -> Operation:
-    value: Attribute
-    if isinstance(type, VectorType | TensorType):
-        size = cast(Any, type.element_type).compile_time_size
-        data = (bits % (1 << 8 * size)).to_bytes(size, "little")
-        data *= type.element_count() if size * type.element_count() <= LARGEST_EXPANDED_SPLAT else 1
-        value = DenseIntOrFPElementsAttr(cast(Any, type), BytesAttr(data))
-    elif isinstance(type, IntegerType | IndexType):
-        value = IntegerAttr(bits, type)
-    else:
-        value = float_attr(bits % (1 << cast(Any, type).bitwidth), cast(Any, type))
-    return make("arith.constant", [], [type], {"value": value})
+    return make("arith.constant", [], [type], {"value": literal_attribute(type, bits)})
 
 
 def has_stand_in(type: Attribute) -> bool:

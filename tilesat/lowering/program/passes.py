@@ -1,7 +1,7 @@
-"""The first round: hoisting, promotion, forall folds and arithmetic. It has no knobs."""
+"""The `program` graph from end to end: grow it, extract from it, and rewrite the module."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import cast
@@ -13,19 +13,25 @@ from tilesat import progress
 from tilesat.egraph.engine.graph import Graph
 from tilesat.egraph.program.saturation import Program, grow
 from tilesat.egraph.program.translation import Unit
+from tilesat.errors import Error, InputError
 from tilesat.extract import estimate
+from tilesat.extract.estimate import Prices
 from tilesat.extract.program.candidates import Candidates
 from tilesat.extract.program.classes import Classes, Member
 from tilesat.extract.program.exported import Exported
 from tilesat.extract.program.extractors import Extraction
 from tilesat.extract.program.selection import Selection, select
 from tilesat.extract.search import Decision
+from tilesat.ir.verifying import verify
 from tilesat.lowering.program import decisions as report
 from tilesat.lowering.program.copies import protect_tensors
+from tilesat.lowering.program.libraries import Libraries
 from tilesat.lowering.program.placement import Placement
 from tilesat.lowering.program.unit import Draft, draft
 from tilesat.options import Options
-from tilesat.targets import costs_of
+from tilesat.rules import entries
+from tilesat.rules.patterns import Rule
+from tilesat.rules.reading import active_rules
 
 _PASSES = 5
 _ATTEMPTS = 6  # at one unit, each without the nodes that the last could not place
@@ -40,39 +46,75 @@ class Simplified:
 
 
 @progress.step("Simplifying")
-def simplify(module: ModuleOp, options: Options) -> Simplified:
-    """Optimize every function of `module`, in place.
+def simplify(
+    module: ModuleOp, options: Options, watch: Callable[[Program], None] = lambda _: None
+) -> Simplified:
+    """Optimize every function of `module`, in place. `watch` is shown each e-graph."""
+    rules, extraction = active_rules(options), Extraction(options)
+    libraries = Libraries(module, rules)
+    as_kernels = any(rule.is_on_tensors for rule in rules)
+    prices = Prices(options, libraries.functions, as_kernels)
+    passes, owners = _Passes(prices, extraction, watch), list(_owners(module))
+    called = [owner for owner in owners if owner in libraries.reached]
+    passes.run(called, [rule for rule in rules if not rule.callees])
+    passes.run([owner for owner in owners if owner not in libraries.reached], rules)
+    for owner in passes.rewritten:
+        protect_tensors(owner)
+        libraries.link(owner)
+    if entries.sources(options.rules):  # or a later stage might fail on what a user's rule made
+        verified(module)
+    blocked = [decision for found in passes.blocked.values() for decision in found]
+    decisions = (*passes.decisions, *blocked, *extraction.decisions())
+    return Simplified(module, passes.saved, tuple(passes.graphs), decisions)
 
-    A function goes round again if its analyses would now see more: after a loop or a branch has
-    gone, an address has become invariant, or an expression has taken another shape.
-    """
-    owners, extraction = list(_owners(module)), Extraction(options)
-    graphs, decisions, saved = [], [], 0.0
-    blocked: dict[Operation, list[Decision]] = {}
-    rewritten: dict[Operation, None] = {}
-    for _ in range(_PASSES):
-        blocks = [block for owner in owners for region in owner.regions for block in region.blocks]
-        if not blocks:
-            break
-        current = _Pass(grow(blocks, options), options, extraction)
+
+def verified(module: ModuleOp) -> ModuleOp:
+    """A module that we made is no input, so if it is not valid that is no `InputError`."""
+    try:
+        verify(module)
+    except InputError as error:
+        raise Error(f"the output is not valid: {error}") from None
+    return module
+
+
+class _Passes:
+    def __init__(
+        self, prices: Prices, extraction: Extraction, watch: Callable[[Program], None]
+    ) -> None:
+        self._prices, self._extraction, self._watch = prices, extraction, watch
+        self.graphs: list[Graph] = []
+        self.decisions: list[Decision] = []
+        self.blocked: dict[Operation, list[Decision]] = {}
+        self.rewritten: dict[Operation, None] = {}
+        self.saved = 0.0
+
+    def run(self, owners: list[Operation], rules: Sequence[Rule]) -> None:
+        """A function goes round again if its analyses would now see more: after a loop or a branch
+        has gone, an address has become invariant, or an expression has taken another shape."""
+        for _ in range(_PASSES):
+            blocks = [block for op in owners for region in op.regions for block in region.blocks]
+            if not blocks:
+                break
+            program = grow(blocks, self._prices.options, rules)
+            self._watch(program)
+            owners = self._once(_Pass(program, self._prices, self._extraction), owners)
+
+    def _once(self, current: "_Pass", owners: list[Operation]) -> list[Operation]:
+        """The owners that should go round again."""
         pending = set(owners)
         again: dict[Operation, None] = {}
-        blocked.update((owner, []) for owner in owners)
+        self.blocked.update((owner, []) for owner in owners)
         for unit, owner in [(u, _owner_of(u, pending)) for u in current.program.units]:
-            blocked[owner] += report.blocked(unit)
+            self.blocked[owner] += report.blocked(unit)
             outcome = current.improve(unit)
             if outcome is not _Outcome.KEPT:
-                rewritten[owner] = None
+                self.rewritten[owner] = None
             if outcome is _Outcome.REVEALS_MORE:
                 again[owner] = None
-        graphs.append(current.graph())
-        decisions += current.decisions
-        saved += current.saved
-        owners = list(again)
-    for owner in rewritten:
-        protect_tensors(owner)
-    decisions += [decision for found in blocked.values() for decision in found]
-    return Simplified(module, saved, tuple(graphs), (*decisions, *extraction.decisions()))
+        self.graphs.append(current.graph())
+        self.decisions += current.decisions
+        self.saved += current.saved
+        return list(again)
 
 
 def _owners(module: Operation) -> Iterator[Operation]:
@@ -106,8 +148,8 @@ class _Outcome(Enum):
 class _Pass:
     """One e-graph, and the rewriting of each unit from it."""
 
-    def __init__(self, program: Program, options: Options, extraction: Extraction) -> None:
-        self.program, self._options, self._extraction = program, options, extraction
+    def __init__(self, program: Program, prices: Prices, extraction: Extraction) -> None:
+        self.program, self._prices, self._extraction = program, prices, extraction
         self._classes = Classes(program.graph)
         self._replaced: dict[SSAValue, SSAValue] = {}
         self._exported = Exported(program.tables)
@@ -121,7 +163,7 @@ class _Pass:
     def improve(self, unit: Unit) -> _Outcome:
         """Rewrite the unit if that is cheaper."""
         block = cast(Block, unit.outline.root.block)
-        candidates = Candidates(self._classes, unit, self.program.tables, self._options)
+        candidates = Candidates(self._classes, unit, self.program.tables, self._prices)
         try:
             found = self._draft(unit, candidates)
         except RecursionError:  # rules made a chain thousands of nodes long
@@ -130,16 +172,15 @@ class _Pass:
             self.decisions.append(report.abandoned(block))
             return _Outcome.KEPT
         selection, new = found
-        if self._options.trace:
+        if self._prices.options.trace:
             self._exported.add(selection)
-        before = list(estimate.terms(list(block.ops), self._options))
-        after = list(estimate.terms(list(new.block.ops), self._options))
+        before, after = (list(self._prices.terms(list(b.ops))) for b in (block, new.block))
         if not is_better(before, after):
             new.discard()
             return _Outcome.KEPT
         self.decisions += report.changes(unit, selection, new, self.program.graph)
         self.saved += _gain(before, after) * estimate.frequency(
-            cast(Operation, block.first_op), costs_of(self._options)
+            cast(Operation, block.first_op), self._prices.costs
         )
         new.replace(block)
         self._replaced.update(new.exported)
