@@ -8,9 +8,9 @@ import networkx as nx
 PACKAGE = Path(__file__).parents[1] / "tilesat"
 LAYERS = [
     "version", "errors", "text", "progress", "stored", "options", "spelling", "ir", "worker",
-    "analysis",
-    "targets", "egraph", "extract", "records", "lowering", "native", "csl", "api", "tuning",
-    "calibration", "explain",
+    "analysis", "rules", "smt",
+    "targets", "egraph", "extract", "records", "lowering", "native", "proofs", "csl", "api",
+    "tuning", "calibration", "explain",
     "xdsl_plugin", "cli", "__init__", "__main__",
 ]  # fmt: skip
 

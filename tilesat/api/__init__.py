@@ -92,7 +92,8 @@ def optimize(
         dialects: xDSL dialects of your own. Their pure ops are values that rules can rewrite.
         allow_unregistered: Keep ops of unknown dialects, given in generic form.
         rules: Applied in order: "-name" turns a rule or a family off, "name" turns it on, and
-            a path that ends in ".egg" adds that file's rules. "all" names every rule.
+            a .mlir or .egg file, or such text, adds its rules: pairs of functions, PDL patterns
+            or egglog. "all" names every rule.
         cost: `cost(name, details, cycles) -> cycles` reprices each node.
         extractor: "greedy", "ilp" or a function of your own.
         limits: When to stop saturating an e-graph: any of "iterations", "nodes" and "seconds".

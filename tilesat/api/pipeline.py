@@ -9,7 +9,8 @@ from xdsl.dialects.builtin import ModuleOp
 from tilesat import progress
 from tilesat.api.source import Source
 from tilesat.egraph.engine.graph import Graph
-from tilesat.egraph.engine.run import check_rules
+from tilesat.egraph.listing import check_rules
+from tilesat.extract.estimate import estimate
 from tilesat.extract.search import Decision, NoChoice, Output, Plan, Search
 from tilesat.extract.tensors.search import CpuSearch
 from tilesat.ir.limits import deep_stack
@@ -33,7 +34,7 @@ class Saturated:
     lower: Callable[[Plan], Output]  # builds the program of a plan, in a module of its own
     graphs: tuple[Graph, ...]
     decisions: tuple[Decision, ...]
-    cost_before: float
+    cost_before: float  # of the input as it is written, whichever rules are on
 
 
 def is_wse(options: Options) -> bool:
@@ -54,8 +55,7 @@ def describe_target(options: Options) -> dict[str, Any]:
 @progress.step("Optimizing")
 def saturate(source: Source, options: Options) -> Saturated:
     describe_target(options)  # a wrong target is an error even for a program that does not ask
-    if options.rules:
-        check_rules(options.rules)
+    check_rules(options)
     module = read(source, options)
     if any(op.name in _PE_CODE for op in module.walk()):
         return _for_pe_code(module)
@@ -64,6 +64,7 @@ def saturate(source: Source, options: Options) -> Saturated:
 
 def _for_cpu(module: ModuleOp, options: Options) -> Saturated:
     lower_stencils(module)
+    as_written = estimate(module, options)
     simplified = simplify(module, options)
     search: Search
     if options.tile:
@@ -77,7 +78,7 @@ def _for_cpu(module: ModuleOp, options: Options) -> Saturated:
         lower,
         (*simplified.graphs, *search.graphs),
         simplified.decisions,
-        search.untouched_cost + simplified.saved,
+        as_written,
     )
 
 
@@ -125,7 +126,9 @@ def lower_stencils(module: ModuleOp) -> None:
 
 def reread(mlir: str, files: Mapping[str, str], options: Options) -> Output:
     """A program that has travelled as text."""
-    return Output(parse(mlir, "<candidate>", options.allow_unregistered), files)
+    return Output(
+        parse(mlir, "<candidate>", options.allow_unregistered, dialects=options.dialects), files
+    )
 
 
 @deep_stack()

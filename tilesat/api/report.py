@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import asdict, fields
 from functools import cache
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 from xdsl.ir import Dialect
@@ -17,8 +16,8 @@ from tilesat.api.source import Source
 from tilesat.egraph.engine.graph import Graph
 from tilesat.extract.search import Plan
 from tilesat.options import Options
+from tilesat.rules import entries
 from tilesat.stored import FORMAT
-from tilesat.text import read_text
 from tilesat.version import VERSION
 
 
@@ -45,12 +44,12 @@ def setting(source: Source, options: Options) -> dict[str, Any]:
     """Everything that a space depends on. `options` can be passed to `optimize` again."""
     values = {field.name: _plain(getattr(options, field.name)) for field in fields(options)}
     del values["trace"]
-    files = [entry for entry in options.rules if entry.endswith(".egg")]
+    files = [each for each in entries.sources(options.rules) if entries.is_file(each.name)]
     return {
         "source": {"name": source.name, "sha256": source.sha256},
         "options": values | {"limits": asdict(options.limits)},
         "target": describe_target(options),
-        "rule_files": {path: read_text(Path(path)) for path in files},
+        "rule_files": {each.name: each.text for each in files},
         "versions": dict(_versions()),
     }
 

@@ -56,7 +56,9 @@ class Source:
         """A new module each time. Its constants are not copied."""
         from tilesat.ir.reading import parse
 
-        return parse(self.text, self.name, options.allow_unregistered, self.literals)
+        return parse(
+            self.text, self.name, options.allow_unregistered, self.literals, options.dialects
+        )
 
     def pieces(self) -> Iterable[str]:
         """The whole text, as it was given."""

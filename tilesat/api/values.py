@@ -11,6 +11,7 @@ from typing import Any
 from tilesat import stored
 from tilesat.errors import InputError, unknown
 from tilesat.options import Choice, Limits, Options
+from tilesat.rules import entries
 from tilesat.spelling import as_integer, truth
 
 EXTRACTORS = ("greedy", "ilp")
@@ -31,7 +32,7 @@ def check_options(**given: Any) -> Options:
         "grid": _grid,
         "records": _records,
         "dialects": _dialects,
-        "rules": _rules,
+        "rules": entries.split,
         "cost": _cost,
         "extractor": _extractor,
         "limits": _limits,
@@ -95,24 +96,24 @@ def _entries(value: object) -> list[object]:
 def _tile(value: object) -> tuple[int | str, ...] | None:
     if value is None:
         return None
-    entries = _entries(value)
-    if entries in ([], [""]):
+    given = _entries(value)
+    if given in ([], [""]):
         raise InputError("tile needs at least one size, as in 4,0,3")
     return tuple(
         entry.strip()
         if isinstance(entry, str) and _ARGUMENT.fullmatch(entry.strip())
         else whole_number(f"each size of tile {value!r}", entry, least=0)
-        for entry in entries
+        for entry in given
     )
 
 
 def _grid(value: object) -> tuple[int, ...] | None:
     if value is None:
         return None
-    entries = _entries(value)
-    if len(entries) != 2:
+    given = _entries(value)
+    if len(given) != 2:
         raise InputError(f"grid must be columns and rows, as in 8x8, not {value!r}")
-    return tuple(whole_number("each side of grid", entry, least=1) for entry in entries)
+    return tuple(whole_number("each side of grid", entry, least=1) for entry in given)
 
 
 def _records(value: Any) -> tuple[str, ...]:
@@ -133,23 +134,6 @@ def _dialects(value: Any) -> tuple[object, ...]:
         if not isinstance(dialect, Dialect):
             raise InputError(f"each of dialects must be an xdsl.ir.Dialect, not {dialect!r}")
     return dialects
-
-
-def _rules(value: object) -> tuple[str, ...]:
-    if isinstance(value, str | os.PathLike):
-        value = [value]
-    if not isinstance(value, Iterable | None) or isinstance(value, Mapping):
-        raise InputError(f"rules must be a list such as ['-hoist', 'mine.egg'], not {value!r}")
-    entries: list[str] = []
-    for item in value or ():
-        if isinstance(item, os.PathLike) and Path(item).suffix != ".egg":
-            raise InputError(f"{item}: the name of a rule file must end in .egg")
-        if not isinstance(item, str | os.PathLike):
-            raise InputError(f"a rule is given by its name or its .egg file, not by {item!r}")
-        text = str(os.fspath(item))
-        is_file = text.endswith(".egg") and os.path.isfile(text)  # its name may hold a comma
-        entries += [text] if is_file else filter(None, map(str.strip, text.split(",")))
-    return tuple(os.path.abspath(e) if e.endswith(".egg") else e for e in entries)
 
 
 def _cost(value: object) -> object:

@@ -34,15 +34,19 @@ def options(args: Namespace) -> Options:
         threads=args.threads,
         grid=args.grid,
         records=args.records,
-        dialects=[_function("--dialect", reference) for reference in args.dialect],
+        dialects=dialects(args),
         allow_unregistered=args.allow_unregistered,
         rules=args.rules,
-        cost=args.cost and _function("--cost", args.cost),
-        extractor=_function("--extractor", args.extractor)
+        cost=args.cost and _named("--cost", args.cost),
+        extractor=_named("--extractor", args.extractor)
         if ":" in args.extractor
         else args.extractor,
         limits=_assignments("--limit", args.limit),
     )
+
+
+def dialects(args: Namespace) -> list[Any]:
+    return [_named("--dialect", reference) for reference in args.dialect]
 
 
 def _pins(args: Namespace, program: Source, checked: Options, log: Path | None) -> dict[str, Any]:
@@ -109,16 +113,21 @@ def _assignments(flag: str, words: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def _function(flag: str, reference: str) -> Any:
-    """The function that `FILE.py:NAME` or `MODULE:NAME` names."""
+def _named(flag: str, reference: str) -> Any:
+    """The object that `FILE.py:NAME` or `MODULE:NAME` names."""
     where, _, name = reference.rpartition(":")
     if not where or not name:
-        raise InputError(f"{flag} takes FILE.py:FUNCTION or MODULE:FUNCTION, not {reference!r}")
+        raise InputError(f"{flag} takes FILE.py:NAME or MODULE:NAME, not {reference!r}")
+    is_file = where.endswith(".py")
     try:
-        names = runpy.run_path(where) if where.endswith(".py") else vars(import_module(where))
+        if is_file and flag != "--dialect":
+            names = runpy.run_path(where)
+        else:  # as a module, so that a worker process can import a dialect's classes too
+            sys.path.insert(0, str(Path(where).resolve().parent if is_file else Path.cwd()))
+            names = vars(import_module(Path(where).stem if is_file else where))
     except Exception as error:
         raise InputError(f"{flag}: cannot load {where}: {type(error).__name__}: {error}") from None
     if name not in names:
-        functions = (known for known, value in names.items() if callable(value))
-        raise InputError(f"{where}: {unknown('function', name, functions)}")
+        what = "name" if flag == "--dialect" else "function"
+        raise InputError(f"{where}: {unknown(what, name, (n for n in names if n[0] != '_'))}")
     return names[name]

@@ -2,7 +2,7 @@
 
 import sys
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -44,10 +44,10 @@ def parse(argv: Sequence[str]) -> Namespace:
             usage="%(prog)s FILE [options]" if searches else None,
             allow_abbrev=False,  # or a later option could make a script's abbreviation ambiguous
         )
-        add_options(command)
         if searches:
             _add_file(command)
             _add_search_options(command)
+        add_options(command)
     if not argv:
         parser.print_help(sys.stderr)
         parser.exit(2)
@@ -88,20 +88,8 @@ def _add_search_options(command: ArgumentParser) -> None:
     add("--tile", metavar="4,0,3", help="force one level of tiling; 0 leaves a loop alone")
     add("--set", metavar="KNOB=V", action="append", default=[], help="pin a knob")
     add("--config", metavar="FILE", type=Path, help="pin knobs from a config, report or tuning log")
-    add(
-        "--rules",
-        metavar="LIST",
-        action="append",
-        default=[],
-        help="-NAME turns a rule or family off, NAME turns it on, FILE.egg adds your own",
-    )
-    add(
-        "--dialect",
-        metavar="MODULE:NAME",
-        action="append",
-        default=[],
-        help="an xDSL dialect of your own; FILE.py:NAME works too",
-    )
+    _add_rules(add)
+    _add_dialect(add)
     add("--cost", metavar="FILE.py:F", help="reprice nodes with F(name, details, cycles)")
     add("--extractor", metavar="E", default="greedy", help="greedy (default), ilp or FILE.py:F")
     add(
@@ -117,6 +105,16 @@ def _add_search_options(command: ArgumentParser) -> None:
         action="store_true",
         help="keep ops of unknown dialects, given in generic form",
     )
+
+
+def _add_rules(add: Callable[..., object]) -> None:
+    help = "-NAME turns a rule or family off, NAME turns it on, FILE.mlir or FILE.egg adds your own"
+    add("--rules", metavar="LIST", action="append", default=[], help=help)
+
+
+def _add_dialect(add: Callable[..., object]) -> None:
+    help = "an xDSL dialect of your own; FILE.py:NAME works too"
+    add("--dialect", metavar="MODULE:NAME", action="append", default=[], help=help)
 
 
 def _add_file(command: ArgumentParser) -> None:
@@ -209,6 +207,8 @@ def _tune(command: ArgumentParser) -> None:
 def _explain(command: ArgumentParser) -> None:
     _add_output(command, "write to this file; a name in .html gets a page with pictures")
     _add_log(command, "explain the best config of this tuning log, and show its progress")
+    command.add_argument("--bench", action="store_true", help="show its time beside the prediction")
+    _add_call(command)
     _add_json(command)
 
 
@@ -220,12 +220,37 @@ def _calibrate(command: ArgumentParser) -> None:
     add("--data", metavar="FILE", type=Path, help="measure nothing, and fit to what --save wrote")
 
 
-_WITHOUT_A_SEARCH = (_calibrate,)
+def _prove(command: ArgumentParser) -> None:
+    add = command.add_argument
+    _add_file(command)
+    add("--fast-math", action="store_true", help="ask only that floats agree up to rounding")
+    _add_dialect(add)
+    _add_json(command)
+
+
+def _rules(command: ArgumentParser) -> None:
+    add = command.add_argument
+    add("--graph", metavar="G", help="only those of this e-graph")
+    _add_rules(add)
+    _add_dialect(add)
+    _add_json(command)
+
+
+def _equal(command: ArgumentParser) -> None:
+    command.add_argument("first", metavar="F", help="a function of the file")
+    command.add_argument("second", metavar="G", help="another")
+    _add_json(command)
+
+
+_WITHOUT_A_SEARCH = (_calibrate, _prove, _rules)
 _COMMANDS = {
     "opt": ("write the cheapest equal program", _opt),
     "run": ("optimize a program and run, check or time it", _run),
     "space": ("list the knobs and the cheapest programs", _space),
     "tune": ("find the fastest program by measuring", _tune),
     "explain": ("say what changed and why", _explain),
+    "rules": ("list every rule with its equation", _rules),
+    "prove": ("check the rules in a file with z3", _prove),
+    "equal": ("ask whether the rules make two functions equal", _equal),
     "calibrate": ("measure this machine, and write a target file", _calibrate),
 }

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import reduce
 from typing import NamedTuple, cast
 
+from xdsl.dialects.arith import CMPI_COMPARISON_OPERATIONS
 from xdsl.dialects.builtin import (
     AffineMapAttr,
     AnyFloat,
@@ -14,6 +16,8 @@ from xdsl.dialects.builtin import (
     IntegerType,
     LocationAttr,
     VectorType,
+    i1,
+    i64,
 )
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineExpr, AffineMap
@@ -186,6 +190,22 @@ class Builder:
             self.once(("min", *operands), lambda: self.value("arith.minsi", operands, INDEX))
         )
 
+    def maximum(self, left: Index, right: Index) -> Index:
+        if left.base is right.base:
+            return Index(left.base, max(left.offset, right.offset))
+        operands = [self.index(left), self.index(right)]
+        return Index(
+            self.once(("max", *operands), lambda: self.value("arith.maxsi", operands, INDEX))
+        )
+
+    def compare(self, predicate: str, left: SSAValue, right: SSAValue) -> SSAValue:
+        """`predicate` is as `arith.cmpi` spells it."""
+        number = IntegerAttr(CMPI_COMPARISON_OPERATIONS.index(predicate), i64)
+        return self.value("arith.cmpi", [left, right], i1, predicate=number)
+
+    def all(self, flags: Sequence[SSAValue]) -> SSAValue:
+        return reduce(lambda a, b: self.value("arith.andi", [a, b], i1), flags)
+
     def loop(
         self,
         name: str,
@@ -210,15 +230,50 @@ class Builder:
         return dict(zip(carried, op.results, strict=True))
 
     @contextmanager
-    def guarded(self, condition: SSAValue, fallback: Operation) -> Iterator[None]:
-        """What is written inside runs if `condition` holds, and else `fallback` does."""
-        then, otherwise = Block(), Block([fallback])
+    def guarded(self, conditions: Sequence[SSAValue], fallback: Operation) -> Iterator[None]:
+        """What is written inside runs if all of `conditions` hold, and else `fallback` does."""
+        condition, then, otherwise = self.all(conditions), Block(), Block([fallback])
         with self.inside(then):
             yield
             self.effect("scf.yield", [])
         with self.inside(otherwise):
             self.effect("scf.yield", [])
         self.add(make("scf.if", [condition], [], {}, [Region(then), Region(otherwise)]))
+
+    @contextmanager
+    def when(self, conditions: Sequence[SSAValue]) -> Iterator[None]:
+        """What is written inside runs only if all of `conditions` hold."""
+        if not conditions:
+            yield
+            return
+        condition, then = self.all(conditions), Block()
+        with self.inside(then):
+            yield
+            self.effect("scf.yield", [])
+        self.add(make("scf.if", [condition], [], {}, [Region(then), Region()]))
+
+    def versioned(
+        self,
+        conditions: Sequence[SSAValue],
+        write: Callable[[], Sequence[SSAValue]],
+        fallback: Sequence[Operation],
+        wanted: Sequence[SSAValue] = (),
+    ) -> Sequence[SSAValue]:
+        """What `write` writes if all of `conditions` hold, and else a copy of the ops `fallback`.
+
+        `write` returns what stands for the results of those ops that are `wanted`.
+        """
+        if not conditions:
+            return write()
+        condition, then, otherwise = self.all(conditions), Block(), Block()
+        with self.inside(then):
+            self.effect("scf.yield", write())
+        copies: dict[SSAValue, SSAValue] = {}
+        otherwise.add_ops([op.clone(copies) for op in fallback])
+        with self.inside(otherwise):
+            self.effect("scf.yield", [copies[value] for value in wanted])
+        types, regions = [value.type for value in wanted], [Region(then), Region(otherwise)]
+        return self.add(make("scf.if", [condition], types, {}, regions)).results
 
     @contextmanager
     def forall(self, count: int | SSAValue) -> Iterator[Index]:

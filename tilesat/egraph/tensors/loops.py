@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import affine, arith, memref, scf
@@ -14,13 +14,12 @@ from xdsl.dialects.builtin import (
     MemRefType,
     NoneAttr,
 )
-from xdsl.ir import Block, Operation, OpResult, SSAValue
-from xdsl.ir.affine import AffineMap
+from xdsl.ir import Block, Operation, SSAValue
 
 from tilesat.analysis.effects import integer_constant, is_pure
-from tilesat.analysis.linear import Linear, from_affine
+from tilesat.analysis.linear import Linear
 from tilesat.analysis.loops import is_unsigned
-from tilesat.egraph.tensors.sizes import Size, Sizes
+from tilesat.egraph.tensors.sizes import Size
 from tilesat.egraph.tensors.stages import Array, strides_of
 from tilesat.egraph.tensors.subscripts import Subscripts
 from tilesat.ir.mixed import slice_of

@@ -12,7 +12,6 @@ from tilesat.egraph.tensors.loops import Cell, Loop, LoopOp, Nest, NotRaisable
 from tilesat.egraph.tensors.sizes import Size, Sizes
 from tilesat.egraph.tensors.stages import (
     Array,
-    MayAlias,
     Operand,
     Range,
     Scratch,
@@ -27,10 +26,10 @@ from tilesat.egraph.tensors.statements import Statement, is_injective, statement
 _LARGEST_WINDOW = 4096
 
 
-def raised(root: LoopOp, may_alias: MayAlias) -> tuple[Stage, ...]:
-    """One stage for each statement of the nest. Raises `NotRaisable` with the reason."""
+def raised(root: LoopOp) -> tuple[Stage, ...]:
+    """A stage for each statement, if no memrefs overlap. Raises `NotRaisable` with the reason."""
     nest = Nest(root)
-    return tuple(_stage(nest, statement) for statement in statements(nest, may_alias))
+    return tuple(_stage(nest, statement) for statement in statements(nest))
 
 
 def _stage(nest: Nest, statement: Statement) -> Stage:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Any, cast
 
 from numpy.typing import NDArray
@@ -26,7 +27,7 @@ from tilesat.egraph.tensors.einsum import MOST_LOOPS
 from tilesat.egraph.tensors.layouts import Layout, is_plain, layout_of
 from tilesat.egraph.tensors.loops import LoopOp, NotRaisable, has_distinct_elements
 from tilesat.egraph.tensors.raising import raised
-from tilesat.egraph.tensors.sizes import SizeOf, Sizes, write_size
+from tilesat.egraph.tensors.sizes import Size, SizeOf, Sizes, write_size
 from tilesat.egraph.tensors.softmax import softmax_stages
 from tilesat.egraph.tensors.stages import (
     Array,
@@ -125,13 +126,12 @@ class Survey:
         run = _Run(self)
         for op in ops:
             is_node = (op in self.stages or op in self.layouts) and op not in kept
-            is_alone = is_node and (op in self._opaque or self._is_guarded(op))
             if op.name == "tensor.dim" and self._measured_early(op, run.values):
                 continue
-            if is_alone:
+            if is_node and op in self._opaque:
                 yield from run.close()
                 if self.is_large(op):
-                    yield Region((op,), op in self._opaque)
+                    yield Region((op,), is_opaque=True)
             elif is_node and run.wants(op):
                 if not run.admits(op):
                     yield from run.close()
@@ -140,9 +140,25 @@ class Survey:
                 yield from run.close()
         yield from run.close()
 
-    def _is_guarded(self, op: Operation) -> bool:
-        """Loops with dynamic bounds equal their stages only if all of them run."""
-        return isinstance(op, LoopOp) and any(n.terms for s in self.stages[op] for n in s.extents)
+    def must_run(self, ops: Iterable[Operation]) -> list[Size]:
+        """The dynamic extents of some loops, which equal their stages only if none is empty."""
+        stages = (stage for op in ops if isinstance(op, LoopOp) for stage in self.stages[op])
+        return list(dict.fromkeys(n for stage in stages for n in stage.extents if n.terms))
+
+    def must_be_apart(self, ops: Iterable[Operation]) -> list[tuple[SSAValue, SSAValue]]:
+        """The memrefs of some loops that may overlap, where one of the two is written."""
+        stages = [stage for op in ops if isinstance(op, LoopOp) for stage in self.stages[op]]
+        written = {operand.array for stage in stages for operand in stage.outputs}
+        arrays = dict.fromkeys(o.array for stage in stages for o in stage.operands)
+        return [
+            (cast(SSAValue, one), cast(SSAValue, other))
+            for one, other in combinations(arrays, 2)
+            if written & {one, other} and overlap(one, other, self.aliases.may_alias)
+        ]
+
+    def is_guarded(self, ops: Sequence[Operation]) -> bool:
+        """Whether a region needs tests at run time, and its own loops for when they fail."""
+        return bool(self.must_run(ops) or self.must_be_apart(ops))
 
     def _measured_early(self, dim: Operation, pending: Container[SSAValue]) -> bool:
         """Replace the size of a region's result by a formula of its inputs, if there is one.
@@ -232,7 +248,7 @@ class Survey:
         if not is_nested and max((trip_count(r) or 0 for r in ranges(loop)), default=0) < LONG_LOOP:
             return ()
         try:
-            stages = raised(loop, self.aliases.may_alias)
+            stages = raised(loop)
             points = max(stage.points(self._unknown) for stage in stages)
             self._small_nests += _FEWEST_POINTS_TO_RAISE <= points < _SMALL_NEST
             if points < _SMALL_NEST and self._small_nests > _MOST_SMALL_NESTS:
@@ -241,7 +257,7 @@ class Survey:
                 )
             if not all(map(is_arithmetic, stages)):
                 raise NotRaisable("it holds an op that is not plain scalar arithmetic")
-            if not _Run(self).fits(stages):
+            if not _Run(self).fits(stages, are_apart=True):
                 raise NotRaisable("its statements touch different parts of what one of them writes")
         except NotRaisable as reason:
             self.unraised.append((loop, str(reason)))
@@ -255,6 +271,7 @@ class _Run:
 
     survey: Survey
     ops: list[Operation] = field(default_factory=list)
+    loops: list[Operation] = field(default_factory=list)  # those of its ops that are loops
     values: set[SSAValue] = field(default_factory=set)  # that its ops define
     read: set[Array] = field(default_factory=set)
     written: dict[Array, list[Access]] = field(default_factory=dict)
@@ -263,7 +280,7 @@ class _Run:
         if any(map(self.survey.is_large, self.ops)):
             self.survey.members.update(self.ops)
             yield Region(tuple(self.ops))
-        self.ops, self.values, self.read, self.written = [], set(), set(), {}
+        self.ops, self.loops, self.values, self.read, self.written = [], [], set(), set(), {}
 
     def wants(self, op: Operation) -> bool:
         """An op that only moves elements joins if it has something to gain from its neighbours."""
@@ -283,26 +300,32 @@ class _Run:
             used = (value for inner in op.walk() for value in inner.operands)
             if any(value in self.values and not is_shaped(value) for value in used):
                 return False
-        return self.fits(self.survey.stages.get(op, ()))
+        loops = [*self.loops, *[op] * isinstance(op, LoopOp)]
+        are_loops = len(loops) > len(self.ops)
+        if not are_loops and self.survey.is_guarded(loops):
+            return False
+        return self.fits(self.survey.stages.get(op, ()), are_apart=are_loops)
 
-    def fits(self, stages: Sequence[Stage]) -> bool:
+    def fits(self, stages: Sequence[Stage], are_apart: bool) -> bool:
+        """With `are_apart`, a test at run time will tell that no two memrefs overlap."""
         trial = _Run(self.survey, read=set(self.read), written=dict(self.written))
-        return all(map(trial._touch, stages))
+        return all(trial._touch(stage, are_apart) for stage in stages)
 
     def add(self, op: Operation) -> None:
         for stage in self.survey.stages.get(op, ()):
-            self._touch(stage)
+            self._touch(stage, are_apart=True)
         self.ops.append(op)
+        self.loops += [op] * isinstance(op, LoopOp)
         self.values.update(op.results)
 
-    def _touch(self, stage: Stage) -> bool:
+    def _touch(self, stage: Stage, are_apart: bool) -> bool:
         """Note the memory that a stage touches, and tell whether the graph can follow it."""
         for operand in stage.operands:
             array, is_output = operand.array, any(operand is each for each in stage.outputs)
             if not isinstance(array.type, MemRefType):
                 continue
             window = window_of(operand, self.survey.sizes)
-            others = [*self.written, *(self.read if is_output else ())]
+            others = [] if are_apart else [*self.written, *(self.read if is_output else ())]
             if any(overlap(array, other, self.survey.aliases.may_alias) for other in others):
                 return False
             earlier = [w for w in self.written.get(array, ()) if not are_disjoint(w, window)]

@@ -26,7 +26,7 @@ from tilesat.egraph.tensors.loops import (
     steps_are_distinct,
 )
 from tilesat.egraph.tensors.sizes import Size
-from tilesat.egraph.tensors.stages import Array, MayAlias, Scratch, overlap
+from tilesat.egraph.tensors.stages import Array, Scratch
 
 _MOST_STATEMENTS = 24
 
@@ -41,11 +41,10 @@ class Statement:
     ops: tuple[Operation, ...]  # that compute `values` from those, in order
 
 
-def statements(nest: Nest, may_alias: MayAlias) -> list[Statement]:
+def statements(nest: Nest) -> list[Statement]:
     """The statements in program order. Raises `NotRaisable` if they cannot be distributed."""
     if sum(access.is_store for access in nest.accesses.values()) > _MOST_STATEMENTS:
         raise NotRaisable("it has too many statements")
-    _check_aliases(nest, may_alias)
     found = _Splitter(nest).statements
     if not 0 < len(found) <= _MOST_STATEMENTS:
         raise NotRaisable("it has too many statements" if found else "it writes nothing")
@@ -253,13 +252,6 @@ def _scratch_cell(value: SSAValue, loops: Sequence[Loop], is_result: bool = Fals
         value.type, tuple(loop.extent for loop in loops), value if is_result else None
     )
     return Cell(scratch, tuple(Linear.atom(loop.variable) - loop.lower for loop in loops))
-
-
-def _check_aliases(nest: Nest, may_alias: MayAlias) -> None:
-    arrays = {access.cell.array for access in nest.accesses.values()}
-    written = {access.cell.array for access in nest.accesses.values() if access.is_store}
-    if any(overlap(one, other, may_alias) for one, other in product(written, arrays)):
-        raise NotRaisable("a memref that it writes may overlap another; see noalias")
 
 
 def _check_order(nest: Nest, first: Statement, second: Statement) -> None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import cast
 
 from xdsl.ir import Operation
 
 from tilesat.egraph.engine.graph import Graph, Row, Shown
 from tilesat.egraph.tensors.loops import LoopOp
-from tilesat.egraph.tensors.regions import Survey
+from tilesat.extract.affine import words
+from tilesat.extract.affine.search import AffinePick, AffineSearch
 from tilesat.extract.nests.search import Schedule
 from tilesat.extract.search import Decision
 from tilesat.extract.tensors.equations import Equations
@@ -22,14 +24,16 @@ def _decision(op: Operation, what: str, **more: object) -> Decision:
     return {"round": "tensors", "at": place_of(op), "what": what, **more}
 
 
-def unraised(survey: Survey) -> list[Decision]:
-    return [
-        _decision(op, f"not raised to a structured op: {why}", blocked=True)
-        for op, why in survey.unraised
-    ]
+def left_alone(loops: Sequence[tuple[Operation, str]]) -> list[Decision]:
+    return [_decision(op, why, blocked=True) for op, why in loops]
 
 
 def causes(pick: Pick) -> Iterator[tuple[float, Mapping[str, float]]]:
+    if isinstance(pick, AffinePick):
+        kernels = pick.program.every_kernel if pick.program else []
+        for kernel, schedule in zip(kernels, pick.schedules, strict=True):
+            yield pick.search.runs * kernel.runs, schedule.causes
+        return
     runs = (
         [k.runs for step in pick.layout.steps for k in step.every_kernel] if pick.layout else [1.0]
     )
@@ -43,7 +47,9 @@ def of(picks: Sequence[Pick]) -> list[Decision]:
     found: list[Decision] = []
     for pick in picks:
         part = pick.search
-        if isinstance(part, OpaqueSearch):
+        if isinstance(part, AffineSearch):
+            found += words.decisions(part, cast(AffinePick, pick))
+        elif isinstance(part, OpaqueSearch):
             found += _scheduled(
                 part, part.ops[0], part.names[0], [], [], pick.schedules[0], part.schedules.blocked
             )

@@ -116,7 +116,6 @@ class Job:
         moving = axes_in(write.indices)
         return [loop for loop in self.loops if loop not in moving]
 
-
     @property
     def is_parallel(self) -> bool:
         return not any(map(self.reduced, self.writes))

@@ -14,7 +14,7 @@ from tilesat.egraph.tensors.regions import Survey, function_of
 from tilesat.egraph.tensors.stages import Stage
 from tilesat.ir.location import where
 
-_HELPER = re.compile(r"_(init|part)\d*$")
+_HELPER = re.compile(r"(_box\d+)?(_(init|part)\d*)?$")
 
 
 def place_of(op: Operation) -> str:
@@ -22,7 +22,7 @@ def place_of(op: Operation) -> str:
 
 
 def owner_of(name: str) -> str:
-    """The op that a kernel such as `matmul_init` or `matmul_part2` works for."""
+    """The op that a kernel such as `matmul_init`, `matmul_part2` or `nest_box1` works for."""
     return _HELPER.sub("", name)
 
 

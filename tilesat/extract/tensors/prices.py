@@ -27,8 +27,15 @@ class Searches:
         return self.all[kernel]
 
     def _of_form(
-        self, form: Form, fast_math: bool, threads: int, constant_bytes: int, is_small: bool
+        self,
+        form: Form,
+        fast_math: bool,
+        threads: int,
+        constant_bytes: int,
+        is_small: bool,
+        guesses: tuple[int, ...] = (),
     ) -> Schedules:
+        """`guesses` has the likely extent of each loop, for those that are dynamic."""
         options = replace(self._options, fast_math=fast_math, threads=threads)
         values = Block(arg_types=form.parameter_types()).args
         op = cast(Structured, structured(generic_of(form, values)))
@@ -36,5 +43,10 @@ class Searches:
         operands = tuple(
             replace(o, is_echo=n in form.echoes) for n, o in enumerate(kernel.operands)
         )
+        if guesses:
+            extents = (
+                guesses[d] if d in kernel.dynamic else n for d, n in enumerate(kernel.extents)
+            )
+            kernel = replace(kernel, extents=tuple(extents))
         refusal = kernel.refusal or (TOO_SMALL if is_small else "")
         return self.of_kernel(replace(kernel, operands=operands, refusal=refusal))

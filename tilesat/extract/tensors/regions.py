@@ -44,6 +44,10 @@ class Context:
     searches: Searches
     options: Options
 
+    def options_at(self, op: Operation) -> Options:
+        """Inside a parallel loop, no thread is free."""
+        return replace(self.options, threads=1) if is_in_parallel_loop(op) else self.options
+
 
 @dataclass(frozen=True)
 class Pick:
@@ -61,9 +65,7 @@ class Part:
 
     def __init__(self, ops: Sequence[Operation], context: Context) -> None:
         self.ops, self.context = ops, context
-        self.options = (
-            replace(context.options, threads=1) if is_in_parallel_loop(ops[0]) else context.options
-        )
+        self.options = context.options_at(ops[0])
         self.runs = frequency(ops[0], cpu_target(self.options).costs)
         self.written_cost = self.runs * math.fsum(terms(list(ops), self.options))
         stages = (stage for op in ops for stage in context.survey.stages.get(op, ()))
@@ -83,7 +85,7 @@ def part_of(region: Region, context: Context) -> Part:
     return (OpaqueSearch if region.is_opaque else RegionSearch)(region.ops, context)
 
 
-def _prefixed(name: str, knobs: Mapping[str, T]) -> dict[str, T]:
+def prefixed(name: str, knobs: Mapping[str, T]) -> dict[str, T]:
     return {f"{name}.{knob}": value for knob, value in knobs.items()}
 
 
@@ -95,7 +97,7 @@ class OpaqueSearch(Part):
         self.schedules = context.searches.of_kernel(
             describe(cast(Structured, structured(ops[0])), self.options)
         )
-        self.knobs = _prefixed(self.names[0], self.schedules.knobs)
+        self.knobs = prefixed(self.names[0], self.schedules.knobs)
 
     def top(self, count: int, pins: Pins) -> list[list[Pick]]:
         (name,), found = self.names, []
@@ -103,7 +105,7 @@ class OpaqueSearch(Part):
             knob: value for knob, value in pins.get(name, {}).items() if knob not in (FUSE, RAISE)
         }
         for schedule in _top(name, self.schedules, count, own, is_exact=True):
-            config = _prefixed(name, schedule.config)
+            config = prefixed(name, schedule.config)
             found.append([Pick(self, self.runs * schedule.cost, config, None, [schedule])])
         return found
 
@@ -168,7 +170,7 @@ class RegionSearch(Part):
             if len(choices) > 1:
                 yield f"{name}.{FUSE}", tuple(choices)
         for kernel in (kernel for step in layout.steps for kernel in step.kernels):
-            yield from _prefixed(kernel.job.name, kernel.search.knobs).items()
+            yield from prefixed(kernel.job.name, kernel.search.knobs).items()
 
     def _split(self, kept: frozenset[Operation]) -> list[Part]:
         if not kept:  # a limit has stopped the graph before it held the region
@@ -270,7 +272,7 @@ class RegionSearch(Part):
             if f"{name}.{FUSE}" in config or not is_usual:
                 config[f"{name}.{FUSE}"] = value
         for name, schedule in schedules.items():
-            config |= _prefixed(name, schedule.config)
+            config |= prefixed(name, schedule.config)
         return config
 
     def is_as_written(self, pick: Pick) -> bool:

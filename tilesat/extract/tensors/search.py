@@ -12,6 +12,8 @@ from tilesat import progress, spelling
 from tilesat.egraph.engine.graph import Graph
 from tilesat.egraph.tensors.regions import Survey
 from tilesat.errors import InputError, unknown
+from tilesat.extract.affine.finding import affine_nests, parts
+from tilesat.extract.affine.search import REORDER, TILE
 from tilesat.extract.estimate import estimate
 from tilesat.extract.nests.pins import KNOB, check_pin
 from tilesat.extract.search import Plan, added
@@ -20,11 +22,12 @@ from tilesat.extract.tensors.names import owner_of, stage_names
 from tilesat.extract.tensors.plans import INLINE, JOINED, NONE, TILE_LOOP
 from tilesat.extract.tensors.prices import Searches
 from tilesat.extract.tensors.ranking import cheapest_combinations
-from tilesat.extract.tensors.regions import FUSE, RAISE, Context, Part, Pick, part_of
+from tilesat.extract.tensors.regions import FUSE, RAISE, Context, Part, Pick
 from tilesat.options import Choice, Config, Options
 from tilesat.targets import cpu_target
 
-_KNOB = re.compile(rf"(.+?)\.({FUSE}|{RAISE}|{KNOB})")
+_KNOB = re.compile(rf"(.+?)\.({FUSE}|{RAISE}|{REORDER}|{TILE}\d+|{KNOB})")
+_LARGEST_TILE = 2**30
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,11 @@ class CpuSearch:
         )
         context = Context(survey, stage_names(module, survey), Searches(options), options)
         self._parts: list[Part] = []
-        with progress.step("Choosing kernels", total=len(survey.regions)) as advance:
-            for region in survey.regions:
-                self._parts.append(part_of(region, context))
+        with progress.step("Reordering loops"):
+            nests, left = affine_nests(context)
+        with progress.step("Choosing kernels", total=len(survey.regions) + len(nests)) as advance:
+            for part in parts(nests, context):
+                self._parts.append(part)
                 advance()
         self._rest = estimate(module, options, {op for part in self._parts for op in part.ops})
         self.untouched_cost = self._rest + sum(part.written_cost for part in self._parts)
@@ -50,7 +55,7 @@ class CpuSearch:
         self.knobs = {knob: choices for part in self._parts for knob, choices in part.knobs.items()}
         self._cheapest = {part: part.best({}) for part in self._parts}
         self._decisions = {part: decisions.of(picks) for part, picks in self._cheapest.items()}
-        self._blocked = decisions.unraised(survey)
+        self._blocked = decisions.left_alone(left)
         self.graphs: Sequence[Graph] = [
             *(graph for part in self._parts if (graph := decisions.described(part))),
             *(search.graph for search in context.searches.all.values() if search.graph),
@@ -61,8 +66,12 @@ class CpuSearch:
         found = _KNOB.fullmatch(knob)
         if found is None or not (found[1] in self._owners or owner_of(found[1]) in self._owners):
             raise unknown("knob", knob, self.knobs)
-        if found[2] == RAISE:
+        if found[2] in (RAISE, REORDER):
             return spelling.truth(knob, value)
+        if found[2].startswith(TILE):
+            if not 0 < (size := spelling.as_integer(value) or 0) <= _LARGEST_TILE:
+                raise InputError(f"{knob} cannot be {value!r}; it is from 1 to {_LARGEST_TILE}")
+            return size
         if found[2] != FUSE:
             return check_pin(knob, found[2], value)
         text = str(value).strip()

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tilesat.egraph.tensors.access import ZERO, Axis, axes, axes_in, axis
+from tilesat.egraph.tensors.access import ZERO, Axis, axes, axes_in
 from tilesat.egraph.tensors.sizes import Size, estimated, volume
 from tilesat.extract.tensors.jobs import Buffer, Job, Use
 from tilesat.targets import CpuTarget

@@ -47,13 +47,14 @@ def lower_nest(
     """
     code, packed = Builder(op.op.location), packed or {}
     suspects = [] if are_apart else overlap.suspects(op, kernel)
-    if not suspects:
-        _NestWriter(code, op, kernel, nest).write(packed)
-    elif overlap.can_check(op):
-        with code.guarded(overlap.are_apart(code, op, kernel, suspects), op.op.clone()):
-            _NestWriter(code, op, kernel, nest).write(packed)
-    else:
+    if suspects and not overlap.can_check(op):
         return
+
+    def write() -> list[SSAValue]:
+        _NestWriter(code, op, kernel, nest).write(packed)
+        return []
+
+    code.versioned(overlap.are_apart(code, op, kernel, suspects), write, [op.op])
     code.replace(op.op)
 
 

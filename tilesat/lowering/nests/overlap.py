@@ -4,9 +4,11 @@ Without `noalias`, a caller may pass one array as both an input and the output o
 the op's own loops give that call its meaning, so they stay, for the calls whose operands overlap.
 """
 
+from collections.abc import Iterable
+from functools import reduce
 from itertools import product
 
-from xdsl.dialects.builtin import IntegerAttr, MemRefType, NoneAttr, i1, i64
+from xdsl.dialects.builtin import MemRefType, NoneAttr, i1
 from xdsl.ir import SSAValue
 
 from tilesat.analysis.aliases import Aliases
@@ -16,8 +18,6 @@ from tilesat.egraph.nests.kernel import Kernel
 from tilesat.ir import shapes
 from tilesat.ir.build import make
 from tilesat.ir.builder import INDEX, Builder, Index
-
-_EQUAL, _AT_MOST = IntegerAttr(0, i64), IntegerAttr(7, i64)  # arith.cmpi eq and ule
 
 
 def suspects(op: Structured, kernel: Kernel) -> list[tuple[int, int]]:
@@ -46,20 +46,15 @@ def may_overlap(op: Structured, noalias: bool) -> list[tuple[SSAValue, SSAValue]
     ]
 
 
-def are_disjoint(code: Builder, pairs: list[tuple[SSAValue, SSAValue]]) -> SSAValue:
-    return _fold(
-        code, "arith.andi", [_fold(code, "arith.ori", _tests(code, *pair)[0]) for pair in pairs]
-    )
+def are_disjoint(code: Builder, pairs: Iterable[tuple[SSAValue, SSAValue]]) -> list[SSAValue]:
+    return [_any(code, _tests(code, *pair)[0]) for pair in pairs]
 
 
 def _tests(code: Builder, one: SSAValue, other: SSAValue) -> tuple[list[SSAValue], list[SSAValue]]:
     """Whether either memref ends before the other starts; and where the two start."""
     (low, high), (other_low, other_high) = _addresses(code, one), _addresses(code, other)
     ends = (high, other_low), (other_high, low)
-    return [code.value("arith.cmpi", list(pair), i1, predicate=_AT_MOST) for pair in ends], [
-        low,
-        other_low,
-    ]
+    return [code.compare("ule", *pair) for pair in ends], [low, other_low]
 
 
 def can_check(op: Structured) -> bool:
@@ -69,7 +64,7 @@ def can_check(op: Structured) -> bool:
 
 def are_apart(
     code: Builder, op: Structured, kernel: Kernel, pairs: list[tuple[int, int]]
-) -> SSAValue:
+) -> list[SSAValue]:
     values, verdicts = (*op.inputs, *op.outputs), []
     for output, other in pairs:
         written, read = kernel.operands[output], kernel.operands[other]
@@ -80,16 +75,13 @@ def are_apart(
         )
         same_strides = all(axis.stride for axis in read.axes) or (is_dense and read.is_permutation)
         if in_step and same_strides and not kernel.reduced(output):
-            holds.append(code.value("arith.cmpi", starts, i1, predicate=_EQUAL))  # in place
-        verdicts.append(_fold(code, "arith.ori", holds))
-    return _fold(code, "arith.andi", verdicts)
+            holds.append(code.compare("eq", *starts))  # in place
+        verdicts.append(_any(code, holds))
+    return verdicts
 
 
-def _fold(code: Builder, name: str, flags: list[SSAValue]) -> SSAValue:
-    result = flags[0]
-    for flag in flags[1:]:
-        result = code.value(name, [result, flag], i1)
-    return result
+def _any(code: Builder, flags: list[SSAValue]) -> SSAValue:
+    return reduce(lambda a, b: code.value("arith.ori", [a, b], i1), flags)
 
 
 def _addresses(code: Builder, memref: SSAValue) -> tuple[SSAValue, SSAValue]:

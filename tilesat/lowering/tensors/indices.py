@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from xdsl.dialects.builtin import IntegerAttr, StringAttr, UnitAttr, i1, i64
+from xdsl.dialects.builtin import StringAttr, UnitAttr, i1
 from xdsl.ir import SSAValue
 
 from tilesat.egraph.tensors.access import Quotient, atoms
@@ -14,8 +14,6 @@ from tilesat.ir.builder import Builder, Index
 from tilesat.ir.location import where
 from tilesat.ir.marks import BAD_SIZES
 from tilesat.ir.mixed import Mixed
-
-_PREDICATES = {"eq": 0, "sle": 3, "sgt": 4}
 
 
 class Indices:
@@ -36,10 +34,7 @@ class Indices:
         return [self.value(size) if size.terms else size.constant for size in sizes]
 
     def compare(self, predicate: str, left: Size, right: Size) -> SSAValue:
-        operands = [self.value(left), self.value(right)]
-        return self.code.value(
-            "arith.cmpi", operands, i1, predicate=IntegerAttr(_PREDICATES[predicate], i64)
-        )
+        return self.code.compare(predicate, self.value(left), self.value(right))
 
     def require(self, checks: Iterable[Check]) -> None:
         """A `cf.assert` for each check that is not known to hold."""

@@ -14,19 +14,20 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from tilesat.analysis.effects import only_computes
 from tilesat.analysis.structured import Structured, structured
 from tilesat.egraph.tensors.checks import stage_checks
-from tilesat.egraph.tensors.loops import LoopOp
 from tilesat.egraph.tensors.regions import function_of
 from tilesat.egraph.tensors.scalars import bytes_of, type_named
 from tilesat.egraph.tensors.sizes import Size
+from tilesat.extract.affine.search import AffinePick
 from tilesat.extract.nests.search import Schedule
 from tilesat.extract.search import Output, Plan
 from tilesat.extract.tensors.forms import Form
 from tilesat.extract.tensors.plans import Layout, Planner
 from tilesat.extract.tensors.regions import OpaqueSearch, Pick, RegionSearch
 from tilesat.extract.tensors.search import CpuPlan, CpuSearch
-from tilesat.ir.build import make
 from tilesat.ir.builder import Builder
+from tilesat.lowering.affine.nest import write_nest
 from tilesat.lowering.nests.nest import lower_nest
+from tilesat.lowering.nests.overlap import are_disjoint
 from tilesat.lowering.tensors.constants import Constants
 from tilesat.lowering.tensors.indices import Indices
 from tilesat.lowering.tensors.region import Probe, RegionWriter, no_probe
@@ -53,12 +54,18 @@ class Lowering:
         ]
         is_called = _call_policy([(cast(Layout, pick.layout), pick.schedules) for pick in regions])
         symbols: dict[Operation | None, Symbols] = {}
+
+        def symbols_at(op: Operation) -> Symbols:
+            if (home := function_of(ops[op]).parent_op()) not in symbols:
+                symbols[home] = Symbols(cast(ModuleOp, home))
+            return symbols[home]
+
+        nests = [pick for pick in picks if isinstance(pick, AffinePick) and pick.program]
         with self._lock:
             for pick in regions:
-                home = function_of(ops[pick.search.ops[0]]).parent_op()
-                if home not in symbols:
-                    symbols[home] = Symbols(cast(ModuleOp, home))
-                self._region(pick, ops, values, symbols[home], is_called, probe)
+                self._region(pick, ops, values, symbols_at(pick.search.ops[0]), is_called, probe)
+            for pick in nests:
+                self._nest(pick, ops, values, symbols_at(pick.search.ops[0]), probe)
         for pick in (pick for pick in picks if isinstance(pick.search, OpaqueSearch)):
             op, code = ops[pick.search.ops[0]], Builder()
             following = cast(Operation, op.next_op)
@@ -66,8 +73,23 @@ class Lowering:
                 code.insert_before(op)
                 self._opaque(pick, ops, values)
             code.insert_before(following)
-        _erase_unused([ops[op] for pick in regions for op in pick.search.ops])
+        _erase_unused([ops[op] for pick in (*regions, *nests) for op in pick.search.ops])
         return Output(module)
+
+    def _nest(
+        self,
+        pick: AffinePick,
+        ops: Mapping[Operation, Operation],
+        values: dict[Any, SSAValue],
+        symbols: Symbols,
+        probe: Probe,
+    ) -> None:
+        (root,) = pick.search.ops
+        indices = Indices(Builder(root.location), values)
+        writer = RegionWriter(indices, symbols, None, lambda *_: True, probe)
+        results = write_nest(pick, ops[root], indices, writer.write)
+        indices.code.insert_before(ops[root])
+        _replace(values, root.results, results)
 
     def _opaque(
         self, pick: Pick, ops: Mapping[Operation, Operation], values: dict[Any, SSAValue]
@@ -102,23 +124,17 @@ class Lowering:
 
         def write() -> list[SSAValue]:
             indices.require(part.translation.checks)
-            writer.write(layout, pick.schedules)
+            writer.write(layout.steps, pick.schedules, layout.results)
             return [writer.result(buffer, root.value.type) for root, buffer in roots]
 
-        stages = self._search.survey.stages[part.ops[-1]] if isinstance(last, LoopOp) else ()
-        if dynamic := dict.fromkeys(
-            size for stage in stages for size in stage.extents if size.terms
-        ):
-            results = _if_all_run(
-                indices, list(dynamic), write, last, [values[root.value] for root, _ in roots]
-            )
-        else:
-            results = write()
+        survey, originals = self._search.survey, [root.value for root, _ in roots]
+        conditions = [indices.compare("sgt", n, Size()) for n in survey.must_run(part.ops)]
+        pairs = [(values[one], values[other]) for one, other in survey.must_be_apart(part.ops)]
+        conditions += are_disjoint(code, pairs)
+        fallback, wanted = [ops[op] for op in part.ops], [values[value] for value in originals]
+        results = code.versioned(conditions, write, fallback, wanted)
         code.insert_before(last)
-        for (root, _), result in zip(roots, results, strict=True):
-            result.name_hint = root.value.name_hint
-            values[root.value].replace_all_uses_with(result)
-            values[root.value] = result
+        _replace(values, originals, results)
 
     def _constants_of(self, part: RegionSearch) -> Constants:
         if part not in self._constants:
@@ -143,7 +159,7 @@ class Lowering:
             self._constants_of(part),
             _call_policy([(layout, schedules)]),
         )
-        writer.write(layout, schedules)
+        writer.write(layout.steps, schedules, layout.results)
         results = []
         for buffer in layout.results:
             element, shape = type_named(buffer.element), [size.constant for size in buffer.shape]
@@ -184,27 +200,13 @@ def _call_policy(
     )
 
 
-def _if_all_run(
-    indices: Indices,
-    extents: list[Size],
-    write: Callable[[], list[SSAValue]],
-    loop: Operation,
-    wanted: list[SSAValue],
-) -> list[SSAValue]:
-    """The kernels if no loop of a nest is empty, and else the nest itself."""
-    code, (then, otherwise) = indices.code, (Block(), Block())
-    holds, *others = (indices.compare("sgt", extent, Size()) for extent in extents)
-    for other in others:
-        holds = code.value("arith.andi", [holds, other], i1)
-    with code.inside(then):
-        code.effect("scf.yield", write())
-    with code.inside(otherwise):
-        copy = code.add(loop.clone())
-        code.effect("scf.yield", [copy.results[loop.results.index(value)] for value in wanted])  # type: ignore[arg-type]
-    types = [value.type for value in wanted]
-    return list(
-        code.add(make("scf.if", [holds], types, {}, [Region(then), Region(otherwise)])).results
-    )
+def _replace(
+    values: dict[Any, SSAValue], originals: Sequence[SSAValue], results: Sequence[SSAValue]
+) -> None:
+    for original, result in zip(originals, results, strict=True):
+        result.name_hint = original.name_hint
+        values[original].replace_all_uses_with(result)
+        values[original] = result
 
 
 def _erase_unused(replaced: list[Operation]) -> None:

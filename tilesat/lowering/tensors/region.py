@@ -28,7 +28,7 @@ from tilesat.egraph.tensors.stages import is_tensor
 from tilesat.extract.nests.search import Schedule
 from tilesat.extract.tensors.forms import SHAPE_ONLY, Form
 from tilesat.extract.tensors.jobs import Buffer
-from tilesat.extract.tensors.plans import Kernel, Layout, Step
+from tilesat.extract.tensors.plans import Kernel, Step
 from tilesat.extract.tensors.tiles import REST, START
 from tilesat.extract.tensors.windows import Window
 from tilesat.ir import shapes
@@ -58,32 +58,36 @@ class RegionWriter:
         self,
         indices: Indices,
         symbols: Symbols,
-        constants: Constants,
+        constants: Constants | None,
         is_called: Callable[[Form, Schedule], bool],
         probe: Probe = no_probe,
     ) -> None:
         """`is_called` tells which kernels get a function, and which are written in place."""
         self._indices, self._code = indices, indices.code
-        self._symbols, self._constants, self._is_called = symbols, constants, is_called
+        self._symbols, self._is_called = symbols, is_called
+        self._constants = cast(Constants, constants)  # only a loop nest has none
         self._probe = probe
         self._memrefs: dict[Buffer, SSAValue] = {}
 
-    def write(self, layout: Layout, schedules: Sequence[Schedule]) -> None:
-        used = [list(_buffers(step)) for step in layout.steps]
-        every = [*(buffer for each in used for buffer in each), *layout.results]
-        self._constants.prepare(b.value for b in every if b.is_constant and b is not SHAPE_ONLY)
+    def write(
+        self, steps: Sequence[Step], schedules: Sequence[Schedule], results: Sequence[Buffer] = ()
+    ) -> None:
+        used = [list(_buffers(step)) for step in steps]
+        every = [*(buffer for each in used for buffer in each), *results]
+        if wanted := [b.value for b in every if b.is_constant and b is not SHAPE_ONLY]:
+            self._constants.prepare(wanted)
         lives: dict[Buffer, tuple[int, int]] = {}
-        for position, (step, buffers) in enumerate(zip(layout.steps, used, strict=True)):
+        for position, (step, buffers) in enumerate(zip(steps, used, strict=True)):
             own = step.loop.tile_buffers.values() if step.loop and step.threads > 1 else ()
             for buffer in (b for b in buffers if b.is_temporary and b not in own):
                 lives[buffer] = lives.get(buffer, (position,))[0], position
         fixed = {buffer: life for buffer, life in lives.items() if None not in buffer.sizes}
         offsets, size = memory.place(fixed) if len(fixed) > 1 else ({}, 0)
         arena = [self._allocate(MemRefType(i8, [size]), [], "arena")] if offsets else []
-        for buffer in (b for b in layout.results if b.is_result):
+        for buffer in (b for b in results if b.is_result):
             self._memrefs[buffer] = self._new(buffer)
         remaining = iter(schedules)
-        for position, step in enumerate(layout.steps):
+        for position, step in enumerate(steps):
             mine = [buffer for buffer in dict.fromkeys(used[position]) if buffer in lives]
             for buffer in (b for b in mine if lives[b][0] == position):
                 if buffer in offsets:

@@ -1,0 +1,1 @@
+"""A choice from the `affine` graph, written as loops around kernels."""
