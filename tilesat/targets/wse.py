@@ -1,13 +1,17 @@
 """What is known about the WSE-2 and WSE-3, as data that the cost model and the simulator share.
 
-Sizes, IDs and rates are from Cerebras's SDK documentation and examples. The fields under
-"Assumed" are our estimates: no figure is published, and none was measured on hardware.
+Sizes and IDs are from Cerebras's SDK documentation and examples. The rates and the fields under
+"Fitted" follow published timings from the SDK's simulator, which docs/simulator.md lists. Those
+under "Assumed" are our estimates. We measured nothing on hardware.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tilesat.errors import unknown
+
+_ROUTINES = dict.fromkeys(("div", "inv", "sqrt", "invsqrt"), 30)
+_ROUTINES |= dict.fromkeys(("exp", "log", "sin", "cos", "tanh"), 60) | {"pow": 120}
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +32,10 @@ class Machine:
     fabric_sources: int
     """How many operands of one operation may come from the fabric."""
     memcpy_input_queues: frozenset[int]
+    memcpy_output_queues: frozenset[int]
+    switched_colors: frozenset[int]
+    registers: int
+    """The DSRs in each of the three register files."""
     simd: Mapping[str, int]
     """Elements a cycle, by builtin. One that is not listed handles one."""
 
@@ -41,13 +49,34 @@ class Machine:
     system_task_ids: frozenset[int] = frozenset({29, 30})
     memcpy_task_ids: frozenset[int] = frozenset({21, 22, 23, 27, 28, 30})
     memcpy_colors: frozenset[int] = frozenset({21, 22, 23})
-    memcpy_output_queues: frozenset[int] = frozenset({0})
+    memcpy_microthreads: frozenset[int] = frozenset({0})
+    memcpy_channels: int = 16
+    """The most that a program may use. Each serves some rows of PEs."""
     hop_cycles: int = 1
     """A link carries one 32-bit wavelet a cycle, and a wavelet crosses one link a cycle."""
     clock_hz: float = 850e6
 
+    bank_period: int = 4
+    """A multiply-add stalls a cycle if its two sources are a multiple of this many words apart."""
+
+    # Fitted.
+    dsd_setup_cycles: int = 15
+    """Of a DSD operation, with its statement and the loads of its descriptors."""
+    register_op_cycles: int = 1
+    """The same for an operation whose operands are in DSRs already."""
+    map_setup_cycles: int = 26
+    descriptor_cycles: int = 3
+    """Changing a DSD at run time, or loading one to a DSR."""
+    access_cycles: int = 5
+    """Reading or writing an element whose address is computed at run time."""
+    float_cycles: int = 4
+    """A scalar float operation."""
+
     # Assumed.
-    dsd_setup_cycles: int = 6
+    routine_cycles: Mapping[str, int] = field(default_factory=lambda: dict(_ROUTINES))
+    """The float operations that a PE does in software."""
+    accumulate_cycles: int = 2
+    """For each element of a DSD operation that needs the result for the element before."""
     task_switch_cycles: int = 8
     statement_cycles: int = 2
     """The price of one scalar statement, such as an assignment, a test or a call."""
@@ -68,13 +97,21 @@ class Machine:
 
     def dsd_cycles(self, builtin: str, length: int) -> int:
         """The cycles of a DSD operation such as "fadds" on `length` elements in memory."""
-        return self.dsd_setup_cycles + -(-length // self.simd.get(builtin, 1))
+        return self.dsd_setup_cycles + self.stream_cycles(builtin, length)
+
+    def stream_cycles(self, builtin: str, length: int) -> int:
+        """The same without the set-up."""
+        return -(-length // self.simd.get(builtin, 1))
 
 
-def _simd(f32: int, f16: int) -> dict[str, int]:
-    single = ("fadds", "fsubs", "fmovs", "fnegs", "mov32")
-    half = ("faddh", "fsubh", "fmulh", "fmach", "fmovh", "fnegh", "mov16", "add16", "sub16")
-    return dict.fromkeys(single, f32) | dict.fromkeys(half, f16)
+def _simd(words: int) -> dict[str, int]:
+    """`words` is what a move handles in a cycle. An op that reads two operands handles half."""
+    rates = {
+        words: ("fmovs", "fnegs", "fabss", "mov32", "faddh", "fsubh", "fmulh", "fmach", "fmaxh"),
+        words // 2: ("fadds", "fsubs", "fmaxs"),
+        words * 2: ("fmovh", "fnegh", "fabsh", "mov16", "add16", "sub16"),
+    }
+    return {builtin: rate for rate, builtins in rates.items() for builtin in builtins}
 
 
 WSE2 = Machine(
@@ -87,7 +124,10 @@ WSE2 = Machine(
     microthread_ids=range(0),
     fabric_sources=2,
     memcpy_input_queues=frozenset({0}),
-    simd=_simd(f32=2, f16=4),
+    memcpy_output_queues=frozenset({0}),
+    switched_colors=frozenset(range(24)),
+    registers=32,
+    simd=_simd(2),
 )
 WSE3 = Machine(
     name="wse3",
@@ -99,7 +139,10 @@ WSE3 = Machine(
     microthread_ids=range(8),
     fabric_sources=1,
     memcpy_input_queues=frozenset({0, 1}),
-    simd=_simd(f32=4, f16=8),
+    memcpy_output_queues=frozenset({0, 1}),
+    switched_colors=frozenset({*range(10), 12, 13, 16, 17, 20, 21}),
+    registers=48,
+    simd=_simd(4),
 )
 MACHINES = {machine.name: machine for machine in (WSE2, WSE3)}
 

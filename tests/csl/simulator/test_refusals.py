@@ -86,7 +86,7 @@ def test_statements(body, cause):
         ("wse3", '@export_symbol(data_pointer, "other");', "no @export_name"),
         ("wse3", '@export_symbol(data, "data");', r"exports a \[\*\]f32"),
         ("wse3", '@comptime_assert(column > 0, "too far west");', "too far west"),
-        ("wse3", 'const m = @import_module("<tile_config>");', "not modelled"),
+        ("wse3", 'const m = @import_module("<malloc>");', "not modelled"),
         ("wse3", 'const m = @import_module("missing.csl");', "unknown file"),
     ],
 )  # fmt: skip

@@ -14,7 +14,9 @@ from tilesat.text import read_text
 
 
 @dataclass(frozen=True)
-class Commands:
+class Compilation:
+    """One `cslc` command."""
+
     script: Path
     arch: str
     layout: str
@@ -24,14 +26,16 @@ class Commands:
     fabric: tuple[int, int] | None
     offsets: tuple[int, int]
     memcpy: bool
-    host: list[str]
-    """The host's Python file, and its arguments."""
+    channels: int
 
     def check(self, compiled: Compiled) -> None:
         """Refuse a `cslc` command whose fabric cannot hold the program."""
         if bool(compiled.layout.memcpy) and not self.memcpy:
             raise InputError(f"{self.script}: the program uses memcpy, so cslc needs --memcpy")
         machine = compiled.machine
+        most = min(machine.memcpy_channels, compiled.height)
+        if self.memcpy and not 1 <= self.channels <= most:
+            raise InputError(f"{self.script}: --channels has to be from 1 to {most}")
         before = machine.memcpy_offsets if self.memcpy else (0, 0)
         margin = machine.memcpy_margin if self.memcpy else (0, 0)
         for axis, size in enumerate((compiled.width, compiled.height)):
@@ -43,6 +47,10 @@ class Commands:
                     f"{self.script}: the {('width', 'height')[axis]} in --fabric-dims has to be "
                     f"from {needed} to {machine.fabric[axis]}"
                 )
+
+
+Command = Compilation | list[str]
+"""A list is a `cs_python` command: the host's Python file, and its arguments."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -59,32 +67,37 @@ def params(text: str) -> dict[str, int]:
     return {name: int(value, 0) for name, value in (item.split(":") for item in text.split(","))}
 
 
-def read_commands(folder: Path, arch: str | None) -> Commands:
+def read_commands(folder: Path, arch: str | None) -> list[Command]:
     """The commands of the folder's shell script; of the one for `arch`, if there are several."""
     if not folder.is_dir():
         raise InputError(f"{folder}: not a folder")
     wanted = machine_named(arch).name if arch else None
-    found = [commands for script in sorted(folder.glob("*.sh")) if (commands := _read(script))]
+    found: dict[str, list[Command]] = {}
+    for commands in map(_read, sorted(folder.glob("*.sh"))):
+        if first := next((each for each in commands if isinstance(each, Compilation)), None):
+            is_run = any(isinstance(each, list) for each in commands)
+            default: list[Command] = [] if is_run else [["run.py", "--name", first.output]]
+            found.setdefault(first.arch, commands + default)
     if not found:
         raise InputError(f"{folder}: no *.sh file here has a cslc command")
-    matching = [commands for commands in found if wanted in (None, commands.arch)]
-    if not matching:
+    if wanted and wanted not in found:
         raise InputError(f"{folder}: no cslc command here has --arch={wanted}")
-    return max(matching, key=lambda commands: commands.arch)
+    return found[wanted or max(found)]
 
 
-def _read(script: Path) -> Commands | None:
-    lines: dict[str, list[str]] = {}
+def _read(script: Path) -> list[Command]:
+    commands: list[Command] = []
     for line in read_text(script).replace("\\\n", " ").splitlines():
-        if re.match(r"\s*(cslc|cs_python)\s", line):
+        if re.match(r"\s*(cslc|cs_python)\s+[^\s#]", line):
             try:
                 command, *arguments = shlex.split(line, comments=True)
             except ValueError as error:
                 raise InputError(f"{script}: {error}") from None
-            lines.setdefault(command, arguments)
-    if "cslc" not in lines:
-        return None
+            commands.append(_compilation(script, arguments) if command == "cslc" else arguments)
+    return commands
 
+
+def _compilation(script: Path, arguments: list[str]) -> Compilation:
     parser = _Parser(str(script), add_help=False, allow_abbrev=False)
     parser.add_argument("--arch", default="wse2")
     parser.add_argument("--params", type=params, action="append", default=[])
@@ -93,11 +106,12 @@ def _read(script: Path) -> Commands | None:
     parser.add_argument("--fabric-offsets", type=pair, default=(0, 0))
     parser.add_argument("--memcpy", action="store_true")
     parser.add_argument("-o", default="out")
-    flags, others = parser.parse_known_args(lines["cslc"])
+    parser.add_argument("--channels", type=int, default=1)
+    flags, others = parser.parse_known_args(arguments)
     layouts = [word for word in others if word.endswith(".csl")]
     if len(layouts) != 1:
         parser.error("expected one .csl file")
-    return Commands(
+    return Compilation(
         script=script,
         arch=machine_named(flags.arch).name,
         layout=Path(layouts[0]).as_posix(),
@@ -107,5 +121,5 @@ def _read(script: Path) -> Commands | None:
         fabric=flags.fabric_dims,
         offsets=flags.fabric_offsets,
         memcpy=flags.memcpy,
-        host=lines.get("cs_python") or ["run.py", "--name", flags.o],
+        channels=flags.channels,
     )

@@ -9,11 +9,12 @@ from functools import cache
 import numpy as np
 
 from tilesat.csl.simulator.builtins import (
+    colors,
     descriptors,
     general,
-    libraries,
     operations,
     placing,
+    registers,
     resources,
 )
 from tilesat.csl.simulator.datatypes import COLOR, COMPTIME_INT
@@ -24,6 +25,7 @@ from tilesat.csl.simulator.language.layout import Layout, TileCode
 from tilesat.csl.simulator.language.modules import load_module
 from tilesat.csl.simulator.language.syntax import Node
 from tilesat.csl.simulator.language.values import Known, Meaning
+from tilesat.csl.simulator.libraries import importing
 from tilesat.csl.simulator.problems import Problem, Where
 from tilesat.errors import Infeasible, InputError, unknown
 from tilesat.targets.wse import Machine, machine_named
@@ -31,7 +33,16 @@ from tilesat.text import normalize
 
 BUILTINS: dict[str, Handler] = {
     name: handler
-    for module in (general, resources, placing, descriptors, operations, libraries)
+    for module in (
+        general,
+        resources,
+        placing,
+        colors,
+        descriptors,
+        operations,
+        registers,
+        importing,
+    )
     for name, handler in module.BUILTINS.items()
 }
 _signature = cache(inspect.signature)

@@ -172,8 +172,20 @@ STRING, MODULE = Type("comptime_string", None), Type("imported_module", None)
 COLOR, DIRECTION = Type("color", 2), Type("direction", 2)
 INPUT_QUEUE, OUTPUT_QUEUE = Type("input_queue", 2), Type("output_queue", 2)
 LOCAL_TASK_ID, DATA_TASK_ID = Type("local_task_id", 2), Type("data_task_id", 2)
-UT_ID = Type("ut_id", 2)
-IDENTIFIERS = (COLOR, INPUT_QUEUE, OUTPUT_QUEUE, LOCAL_TASK_ID, DATA_TASK_ID, UT_ID)
+CONTROL_TASK_ID, UT_ID = Type("control_task_id", 2), Type("ut_id", 2)
+IDENTIFIERS = (
+    COLOR,
+    INPUT_QUEUE,
+    OUTPUT_QUEUE,
+    LOCAL_TASK_ID,
+    DATA_TASK_ID,
+    CONTROL_TASK_ID,
+    UT_ID,
+)
+DSR_DEST, DSR_SRC0, DSR_SRC1 = DSRS = tuple(
+    Type(f"dsr_{n}", None) for n in ("dest", "src0", "src1")
+)
+FIFO = Type("fifo_dsd", None)
 MEM1D, MEM4D = Type("mem1d_dsd", 6), Type("mem4d_dsd", 20)
 FABIN, FABOUT = Type("fabin_dsd", 6), Type("fabout_dsd", 6)
 
@@ -182,7 +194,7 @@ PRIMITIVES = {
     for type in (
         I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, COMPTIME_INT, COMPTIME_FLOAT, BOOL, VOID,
         TYPE, ANYTYPE, STRING, MODULE, COLOR, DIRECTION, INPUT_QUEUE, OUTPUT_QUEUE, LOCAL_TASK_ID,
-        DATA_TASK_ID, UT_ID, MEM1D, MEM4D, FABIN, FABOUT,
+        DATA_TASK_ID, CONTROL_TASK_ID, UT_ID, MEM1D, MEM4D, FABIN, FABOUT, FIFO, *DSRS,
     )
 }  # fmt: skip
 

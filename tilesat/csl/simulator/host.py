@@ -14,13 +14,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tilesat.csl.simulator.commands import read_commands
+from tilesat.csl.simulator.commands import Compilation, read_commands
 from tilesat.csl.simulator.compiling import Compiled, check
 from tilesat.csl.simulator.runtime import MemcpyDataType, MemcpyOrder, Runtime
 from tilesat.errors import Error, InputError
 from tilesat.text import read_text
 
 _COPY_KEYWORDS = ("streaming", "data_type", "order", "nonblock")
+_Built = dict[Path, tuple[Compilation, Compiled]]
+"""What has been compiled, by the folder that `cslc` would have written it to."""
 
 
 class _Folder(Mapping[str, str]):
@@ -42,36 +44,43 @@ class _Folder(Mapping[str, str]):
 
 
 def run_folder(folder: Path | str, arch: str | None = None, seed: int | None = None) -> int:
-    """Compile as the folder's `cslc` command says, run its host script, and return the exit status.
+    """Do each `cslc` and `cs_python` command of the folder in turn, and give the exit status.
 
-    The script runs in this process. It works in a temporary folder that has links to the
+    The scripts run in this process. They work in a temporary folder that has links to the
     folder's files, beside the compiler's `out.json`.
     """
     folder = Path(folder).resolve()
     commands = read_commands(folder, arch)
-    compiled = check(
-        _Folder(folder), commands.arch, commands.params, commands.layout, commands.colors
-    )
-    commands.check(compiled)
-    script = folder / commands.host[0]
-    if not script.is_file():
-        raise InputError(f"{script}: there is no such host script")
-
+    outputs = {Path(each.output).parts[:1] for each in commands if isinstance(each, Compilation)}
+    built: _Built = {}
     with tempfile.TemporaryDirectory(prefix="tilesat-") as name:
-        work = Path(name)
-        output = (work / commands.output).resolve()
-        if work.resolve() not in output.parents:
-            raise InputError(f"{commands.script}: cslc's -o has to name a folder inside this one")
-        output.mkdir(parents=True)
-        params = {param: str(value) for param, value in commands.params.items()}
-        (output / "out.json").write_text(
-            json.dumps({"params": params, "colors": commands.colors}), "utf-8"
-        )
+        work = Path(name).resolve()
         for path in folder.iterdir():
-            if not (work / path.name).exists():
+            if (path.name,) not in outputs:
                 (work / path.name).symlink_to(path)
-        with chdir(work), _as_main(script, commands.host[1:]), _sdk(compiled, seed):
-            return _run_script(script)
+        for command in commands:
+            if isinstance(command, Compilation):
+                _compile(command, folder, work, built)
+                continue
+            if not (script := folder / command[0]).is_file():
+                raise InputError(f"{script}: there is no such host script")
+            with chdir(work), _as_main(script, command[1:]), _sdk(built, seed):
+                if status := _run_script(script):
+                    return status
+    return 0
+
+
+def _compile(command: Compilation, folder: Path, work: Path, built: _Built) -> None:
+    compiled = check(_Folder(folder), command.arch, command.params, command.layout, command.colors)
+    command.check(compiled)
+    output = (work / command.output).resolve()
+    if work not in output.parents:
+        raise InputError(f"{command.script}: cslc's -o has to name a folder inside this one")
+    output.mkdir(parents=True, exist_ok=True)
+    params = {param: str(value) for param, value in command.params.items()}
+    text = json.dumps({"params": params, "colors": command.colors})
+    (output / "out.json").write_text(text, "utf-8")
+    built[output] = command, compiled
 
 
 def _run_script(script: Path) -> int:
@@ -112,14 +121,30 @@ def _needing(method: Callable[..., Any], keywords: tuple[str, ...]) -> Callable[
 
 
 @contextmanager
-def _sdk(compiled: Compiled, seed: int | None) -> Iterator[None]:
+def _sdk(built: _Built, seed: int | None) -> Iterator[None]:
     """Make the SDK's modules importable for a while."""
+    runtimes: dict[Path, Runtime] = {}
+
+    def output(bindir: str) -> Path:
+        if (path := Path(bindir).resolve()) not in built:
+            raise InputError(f"no cslc command before this script has -o {bindir}")
+        return path
+
+    class Debugger:
+        def __init__(self, bindir: str, cmaddr: str | None = None) -> None:
+            self._output = output(bindir)
+
+        def read_trace(self, x: int, y: int, key: str) -> list[Any]:
+            """The coordinates are the fabric's."""
+            west, north = built[self._output][0].offsets
+            return runtimes[self._output].read_trace(x - west, y - north, key)
 
     class SdkRuntime(Runtime):
         def __init__(self, bindir: str, cmaddr: str | None = None, **settings: Any) -> None:
             if cmaddr:
                 raise InputError("the simulator cannot connect to a machine; leave out --cmaddr")
-            super().__init__(compiled, seed)
+            super().__init__(built[output(bindir)][1], seed)
+            runtimes[output(bindir)] = self
 
         memcpy_h2d = _needing(Runtime.memcpy_h2d, _COPY_KEYWORDS)
         memcpy_d2h = _needing(Runtime.memcpy_d2h, _COPY_KEYWORDS)
@@ -129,6 +154,8 @@ def _sdk(compiled: Compiled, seed: int | None) -> Iterator[None]:
         "cerebras": {},
         "cerebras.sdk": {},
         "cerebras.sdk.sdk_utils": {f.__name__: f for f in (memcpy_view, input_array_to_u32)},
+        "cerebras.sdk.debug": {},
+        "cerebras.sdk.debug.debug_util": {"debug_util": Debugger},
         "cerebras.sdk.runtime": {},
         "cerebras.sdk.runtime.sdkruntimepybind": {
             kind.__name__: kind for kind in (SdkRuntime, MemcpyDataType, MemcpyOrder)
@@ -155,9 +182,9 @@ def memcpy_view(words: NDArray[Any], dtype: Any) -> NDArray[Any]:
     return view
 
 
-def input_array_to_u32(values: NDArray[Any], sentinel: Any, fast_dim_sz: int) -> NDArray[np.uint32]:
+def input_array_to_u32(np_arr: NDArray[Any], sentinel: Any, fast_dim_sz: int) -> NDArray[np.uint32]:
     """16-bit values as words. With a sentinel, the upper half holds the position in the row."""
-    flat = np.ascontiguousarray(values).ravel()
+    flat = np.ascontiguousarray(np_arr).ravel()
     if flat.itemsize == 4:
         return flat.view(np.uint32)
     words = flat.view(np.uint16).astype(np.uint32)

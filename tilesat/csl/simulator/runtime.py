@@ -13,11 +13,12 @@ from tilesat.csl.simulator.compiling import Compiled
 from tilesat.csl.simulator.datatypes import Float, FunctionType, PointerType, Type
 from tilesat.csl.simulator.hardware.dsd import MemoryDsd, select
 from tilesat.csl.simulator.hardware.events import Events
-from tilesat.csl.simulator.hardware.fabric import Fabric, Inbox, Words
+from tilesat.csl.simulator.hardware.fabric import Fabric, Inbox
 from tilesat.csl.simulator.hardware.memory import Pointer, Variable, displaced
 from tilesat.csl.simulator.hardware.operations import Footprint
 from tilesat.csl.simulator.hardware.pe import Pe
 from tilesat.csl.simulator.hardware.program import Entry, Thread
+from tilesat.csl.simulator.hardware.routers import Words
 from tilesat.csl.simulator.hardware.transfers import from_wavelet
 from tilesat.csl.simulator.problems import Problem, SimulationError
 from tilesat.errors import InputError, unknown
@@ -74,7 +75,7 @@ class Runtime:
         self._max_cycles = max_cycles
         self._events = Events(seed)
         layout = compiled.layout
-        self._fabric = Fabric(compiled.machine, layout.routes, layout.width, layout.height)
+        self._fabric = Fabric(compiled.machine, layout.routes, list(layout.configs))
         self._symbols = list(layout.names)
         self._streams = dict(layout.memcpy.streams if layout.memcpy else ())
         self._from_streams: dict[tuple[Pe, int], Inbox] = {}
@@ -167,6 +168,25 @@ class Runtime:
 
         return self._submit(f"memcpy_h2d to {name}", list(columns), copy, nonblock)
 
+    def memcpy_h2d_rowbcast(
+        self, to: int, data: NDArray[Any], px: int, py: int, w: int, h: int, count: int, **how: Any
+    ) -> Request:
+        """Copy the same `count` elements to each PE of a row. `data` has them for each row."""
+        copies = _repeated(data, (h, 1, count), (h, w, count), how.get("order"))
+        return self.memcpy_h2d(to, copies, px, py, w, h, count, **how)
+
+    def memcpy_h2d_colbcast(
+        self, to: int, data: NDArray[Any], px: int, py: int, w: int, h: int, count: int, **how: Any
+    ) -> Request:
+        copies = _repeated(data, (1, w, count), (h, w, count), how.get("order"))
+        return self.memcpy_h2d(to, copies, px, py, w, h, count, **how)
+
+    def read_trace(self, x: int, y: int, key: str) -> list[Any]:
+        """What a PE has recorded with `<debug>`."""
+        if not (0 <= x < self.compiled.width and 0 <= y < self.compiled.height and self._pes):
+            raise InputError(f"no program has run on PE ({x}, {y})")
+        return self._pes[y * self.compiled.width + x].traces.get(key, [])
+
     def memcpy_d2h(
         self, data: NDArray[Any], source: int, px: int, py: int, w: int, h: int, count: int, *,
         streaming: bool = False, order: MemcpyOrder = MemcpyOrder.ROW_MAJOR,
@@ -208,7 +228,7 @@ class Runtime:
             figures = np.array([figure(pe) for pe in self._pes], np.int64)
             return figures.reshape(self.compiled.layout.tiles.shape)
 
-        inboxes = [*self._fabric.inboxes.values(), *self._fabric.dead_ends]
+        inboxes = [*self._fabric.inboxes.values(), *self._fabric.ports.values()]
         return Statistics(
             cycles=grid(lambda pe: pe.clock),
             compute_cycles=grid(lambda pe: pe.compute_cycles),
@@ -329,6 +349,15 @@ def _words(data: NDArray[Any]) -> Words:
     if data.size and data.dtype.itemsize != 4:
         raise InputError(f"the host's array has to have 32-bit elements, not {data.dtype}")
     return data.ravel().view(np.uint32)
+
+
+def _repeated(
+    data: NDArray[Any], shape: tuple[int, ...], whole: tuple[int, ...], order: MemcpyOrder | None
+) -> NDArray[Any]:
+    if data.size != np.prod(shape):
+        raise InputError(f"the host's array has {data.size} elements, not {np.prod(shape)}")
+    letter: Any = "F" if order == MemcpyOrder.COL_MAJOR else "C"
+    return np.broadcast_to(data.ravel().reshape(shape, order=letter), whole).ravel(letter)
 
 
 def _argument(function: str, value: Any, type: Type) -> Any:

@@ -1,1 +1,1 @@
-"""CSL's builtins and libraries. A builtin's handler takes the context and its argument nodes."""
+"""CSL's builtins. A builtin's handler takes the context and its argument nodes."""

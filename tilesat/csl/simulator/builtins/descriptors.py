@@ -1,5 +1,8 @@
 """Builtins that make and change DSDs."""
 
+from collections.abc import Callable
+from typing import Any
+
 from tilesat.csl.simulator.builtins.resources import refuse_reserved
 from tilesat.csl.simulator.datatypes import (
     ANYTYPE,
@@ -136,9 +139,15 @@ def _memory_dsd(cx: Context, type: Type, properties: Value) -> Value:
     size = Known(U16, _element(fields["base_address"]).alignment)
     offset = coerce(cx, fields.get("offset", Known(I16, 0)), I16)
     shape = make_tuple(cx, VOID, extents), make_tuple(cx, VOID, strides)
-    return cx.apply(
-        type, dsd.memory_dsd, fields["base_address"], offset, size, *shape, _indexed(fields)
-    )
+    base = fields["base_address"]
+    return _made(cx, type, dsd.memory_dsd, base, offset, size, *shape, _indexed(fields))
+
+
+def _made(cx: Context, type: Type, function: Callable[..., Any], *arguments: Value) -> Value:
+    """A DSD. It takes time to make, unless it is known at compile time."""
+    made = cx.apply(type, function, *arguments)
+    cx.charge(0 if isinstance(made, Known) else cx.machine.descriptor_cycles)
+    return made
 
 
 def _fabric_dsd(cx: Context, type: Type, properties: Value) -> Value:
@@ -146,7 +155,7 @@ def _fabric_dsd(cx: Context, type: Type, properties: Value) -> Value:
     queue_type = INPUT_QUEUE if type == FABIN else OUTPUT_QUEUE
     types = {"extent": U16, queue_type.name: queue_type, "fabric_color": COLOR}
     if type == FABOUT:
-        types["wavelet_index_offset"] = BOOL
+        types |= {"wavelet_index_offset": BOOL, "control": BOOL}
     elif machine.queues_own_colors:
         types["priority"] = ANYTYPE
     fields = options(cx, properties, f"a {type}", types)
@@ -163,7 +172,8 @@ def _fabric_dsd(cx: Context, type: Type, properties: Value) -> Value:
         refuse_reserved(cx, queue_type.name.replace("_", " "), queue.value, reserved)
     if isinstance(color, Known):
         refuse_reserved(cx, "color", color.value, machine.memcpy_colors)
-    return cx.apply(type, dsd.FabricDsd, fields["extent"], queue, color, _indexed(fields))
+    flags = _indexed(fields), known(fields.get("control", known_bool(False)), ".control")
+    return _made(cx, type, dsd.FabricDsd, fields["extent"], queue, color, *flags)
 
 
 def _descriptor(cx: Context, node: Node, *types: Type) -> Value:
@@ -176,7 +186,7 @@ def _descriptor(cx: Context, node: Node, *types: Type) -> Value:
 @BUILTINS("set_dsd_base_addr")
 def _set_dsd_base_addr(cx: Context, node: Node, base: Node) -> Value:
     value = _descriptor(cx, node, MEM1D, MEM4D)
-    return cx.apply(value.type, dsd.with_base, value, _base(cx, base))
+    return _made(cx, value.type, dsd.with_base, value, _base(cx, base))
 
 
 @BUILTINS("increment_dsd_offset")
@@ -185,15 +195,15 @@ def _increment_dsd_offset(cx: Context, node: Node, offset: Node, spelled: Node) 
     if not isinstance(type, Number) or type.size not in (2, 4):
         raise Problem(f"a DSD's elements are numbers of 16 or 32 bits, not {type}")
     size = Known(U16, type.size)
-    return cx.apply(value.type, dsd.with_offset, value, typed(cx, offset, I16), size)
+    return _made(cx, value.type, dsd.with_offset, value, typed(cx, offset, I16), size)
 
 
 @BUILTINS("set_dsd_length")
 def _set_dsd_length(cx: Context, node: Node, length: Node) -> Value:
     value = _descriptor(cx, node, MEM1D, FABIN, FABOUT)
-    return cx.apply(value.type, dsd.with_length, value, typed(cx, length, U16))
+    return _made(cx, value.type, dsd.with_length, value, typed(cx, length, U16))
 
 
 @BUILTINS("set_dsd_stride")
 def _set_dsd_stride(cx: Context, node: Node, stride: Node) -> Value:
-    return cx.apply(MEM1D, dsd.with_stride, _descriptor(cx, node, MEM1D), typed(cx, stride, I8))
+    return _made(cx, MEM1D, dsd.with_stride, _descriptor(cx, node, MEM1D), typed(cx, stride, I8))

@@ -1,14 +1,20 @@
 """Builtins that operate on the elements of DSDs."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
-from tilesat.csl.simulator.builtins.resources import task_id
+from tilesat.csl.simulator.builtins.resources import refuse_reserved, task_id
 from tilesat.csl.simulator.datatypes import (
     ANYTYPE,
     BOOL,
     COMPTIME_INT,
+    DSR_DEST,
+    DSR_SRC1,
+    DSRS,
     FABIN,
     FABOUT,
+    FIFO,
     FUNCTION,
     MEM1D,
     MEM4D,
@@ -18,8 +24,10 @@ from tilesat.csl.simulator.datatypes import (
     Int,
     Number,
     PointerType,
+    Type,
     pointer_to,
 )
+from tilesat.csl.simulator.hardware.dsd import Fifo
 from tilesat.csl.simulator.hardware.instructions import INSTRUCTIONS, Instruction
 from tilesat.csl.simulator.hardware.operations import SCALAR, Operation
 from tilesat.csl.simulator.language.coercion import coerce, known, options
@@ -33,6 +41,7 @@ from tilesat.csl.simulator.problems import Problem
 
 BUILTINS = Table()
 _FORMS = {"d": "DSD", "s": "scalar", "p": "pointer"}
+ASYNCHRONY = ("ut_id", "activate", "unblock")
 
 
 def _operate(instruction: Instruction, cx: Context, *nodes: Node) -> Value:
@@ -41,14 +50,26 @@ def _operate(instruction: Instruction, cx: Context, *nodes: Node) -> Value:
         raise Problem(f"@{instruction.name} takes {count} operands, then perhaps its options")
     meanings = [cx.meaning(node) for node in nodes[:count]]
     operands = _operands(cx, instruction, [cx.read(meaning) for meaning in meanings])
+    for i, operand in enumerate(operands):
+        if operand.type == FIFO:
+            buffer = known(cx.in_memory(known(operand).value).pointer).value.variable
+            operands[i] = Known(FIFO, Fifo(buffer))
     fabric = any(operand.type in (FABIN, FABOUT) for operand in operands)
-    fields = _settings(cx, nodes[-1], fabric) if len(nodes) > count else {}
-    asynchronous = _is_asynchronous(fields)
+    registers = any(operand.type in DSRS for operand in operands)
+    fields = {}
+    if len(nodes) > count:
+        fields = settings_of(cx, nodes[-1], fabric or registers, {"index": U16})
+    asynchronous, machine = _is_asynchronous(fields), cx.machine
+    if not asynchronous and any(operand.type == FIFO for operand in operands):
+        raise Problem("a FIFO is modelled only in an asynchronous operation on the fabric")
 
     def given(*names: str) -> str:
         return ", ".join(cx.source(fields[name]) if name in fields else "None" for name in names)
 
-    operation = cx.constant(Operation(instruction, cx.where, asynchronous))
+    reserved = machine.memcpy_microthreads if cx.build.layout.memcpy else frozenset()
+    written = Operation(instruction, cx.where, asynchronous, machine, reserved)
+    forms = written, replace(written, asynchronous=True)
+    operation = cx.constant(forms if registers else written)
     scalar = next((cx.source(operand) for operand in operands if _form(operand) == "s"), "None")
     keys = [cx.constant(SCALAR) if _form(value) == "s" else cx.source(value) for value in operands]
     if list(map(_form, operands[:2])) == ["p", "s"] and isinstance(meanings[1], InMemory | Stored):
@@ -56,22 +77,32 @@ def _operate(instruction: Instruction, cx: Context, *nodes: Node) -> Value:
         address = cx.source(cx.in_memory(meanings[1]).pointer)
         keys[1] = f"({address} if {address} == {keys[0]} else {keys[1]})"
     arguments = f"{operation}, ({', '.join(keys)}), {scalar}"
-    if not fabric:
-        cx.emit(f"pe.compute({arguments}, {given('index')})")
+    cx.charge(-machine.statement_cycles)  # an operation's set-up includes its statement
+    if registers:
+        cx.emit(f"if pe.with_registers({arguments}, {given('index', *ASYNCHRONY)}): yield True")
+    elif not fabric:
+        cx.emit(f"pe.compute({arguments}, {given('index')}, {machine.dsd_setup_cycles})")
     else:
-        cx.emit(f"pe.transfer({arguments}, {given('index', 'ut_id', 'activate', 'unblock')})")
+        cx.emit(
+            f"pe.transfer({arguments}, {given('index', *ASYNCHRONY)}, {machine.dsd_setup_cycles})"
+        )
         if not asynchronous:
             cx.emit("yield True")
-    cx.build.program.code_bytes += cx.machine.dsd_op_bytes
+    cx.build.program.code_bytes += machine.dsd_op_bytes
     return NOTHING
 
 
-def _settings(cx: Context, node: Node, fabric: bool) -> dict[str, Value]:
-    types = {"async": BOOL, "activate": ANYTYPE, "unblock": ANYTYPE, "index": U16}
+def settings_of(
+    cx: Context, node: Node, fabric: bool, others: Mapping[str, Type]
+) -> dict[str, Value]:
+    """The options of an operation or of a DSR: those about running asynchronously, and `others`."""
+    types = {"async": BOOL, "activate": ANYTYPE, "unblock": ANYTYPE, **others}
     types |= {"ut_id": UT_ID} if cx.machine.microthread_ids else {"priority": ANYTYPE}
     fields = options(cx, cx.value(node), "an operation", types)
+    if isinstance(microthread := fields.get("ut_id"), Known):
+        refuse_reserved(cx, "microthread", microthread.value, cx.machine.memcpy_microthreads)
     if not _is_asynchronous(fields):
-        if wrong := sorted(fields.keys() - {"async", "index"}):
+        if wrong := sorted(fields.keys() - {"async", *others}):
             raise Problem(f".{wrong[0]} needs .async = true")
     elif not fabric:
         raise Problem("only an operation with a fabric operand can be asynchronous")
@@ -87,7 +118,7 @@ def _is_asynchronous(fields: dict[str, Value]) -> bool:
 
 
 def _form(value: Value) -> str:
-    if value.type in (MEM1D, MEM4D, FABIN, FABOUT):
+    if value.type in (MEM1D, MEM4D, FABIN, FABOUT, FIFO, *DSRS):
         return "d"
     return "p" if isinstance(value.type, PointerType) else "s"
 
@@ -100,6 +131,8 @@ def _operands(cx: Context, instruction: Instruction, operands: list[Value]) -> l
     to, *sources = operands
     if to.type == FABIN or any(source.type == FABOUT for source in sources):
         raise Problem("a fabin_dsd can only be a source, and a fabout_dsd only the destination")
+    if to.type == DSR_SRC1 or any(source.type == DSR_DEST for source in sources):
+        raise Problem("a dsr_src1 can only be a source, and a dsr_dest only the destination")
     if sum(source.type == FABIN for source in sources) > cx.machine.fabric_sources:
         raise Problem(f"on {cx.machine.name}, only one operand may be a fabin_dsd")
     if isinstance(to.type, PointerType):
@@ -137,8 +170,8 @@ def _map(cx: Context, callback: Node, *nodes: Node) -> Value:
     dsds = [i for i, value in enumerate(values) if _form(value) == "d"]
     if not dsds:
         raise Problem("@map needs at least one DSD")
-    if any(values[i].type in (FABIN, FABOUT) for i in dsds):
-        raise Problem("@map over a fabric DSD is not modelled")
+    if any(values[i].type not in (MEM1D, MEM4D) for i in dsds):
+        raise Problem("@map over a fabric DSD, a FIFO or a DSR is not modelled")
     if any(not isinstance(types[i], Number) or types[i].size not in (2, 4) for i in dsds):
         raise Problem("a DSD's elements are numbers of 16 or 32 bits")
 
@@ -150,12 +183,14 @@ def _map(cx: Context, callback: Node, *nodes: Node) -> Value:
     }
     inputs = range(len(signature.parameters))
     inner.emit("pe.clock += 1")
+    cycles = cx.build.cycles
     result = call(inner, function, [inner.read(places.get(i, values[i])) for i in inputs])
     if signature.result != VOID:
         last = len(values) - 1
         if last not in places:
             places[last] = InMemory(types[last], coerce(cx, values[last], pointer_to(types[last])))
         store(inner, places[last], result)
+    cx.build.cycles = cycles  # the hardware steps through the DSDs, so no address is computed
     writes = signature.result != VOID and dsds[-1] == len(values) - 1
     listed = ", ".join(cx.source(values[i]) for i in dsds)
     cx.emit(

@@ -1,14 +1,11 @@
-"""Builtins that place code and routes on PEs, and export symbols to the host."""
+"""Builtins that place code on PEs, and export symbols to the host."""
 
 import numpy as np
 
-from tilesat.csl.simulator.builtins.resources import refuse_reserved, require_stage
+from tilesat.csl.simulator.builtins.resources import require_stage
 from tilesat.csl.simulator.datatypes import (
-    ANYTYPE,
     BOOL,
-    COLOR,
     COMPTIME_INT,
-    DIRECTION,
     FUNCTION,
     MEMCPY_PARAMS,
     STRING,
@@ -18,20 +15,16 @@ from tilesat.csl.simulator.datatypes import (
     PointerType,
     Type,
 )
-from tilesat.csl.simulator.hardware.fabric import encode_route
 from tilesat.csl.simulator.language.coercion import (
-    coerce,
     constant,
     fields_of,
     integer,
-    items_of,
     known,
-    options,
     type_of,
 )
 from tilesat.csl.simulator.language.context import Context, Table
 from tilesat.csl.simulator.language.lanes import OneAtATime
-from tilesat.csl.simulator.language.layout import ExportedName, Route, TileCode
+from tilesat.csl.simulator.language.layout import ExportedName, TileCode
 from tilesat.csl.simulator.language.modules import resolve
 from tilesat.csl.simulator.language.syntax import Node
 from tilesat.csl.simulator.language.values import NOTHING, Known, Stored, Value
@@ -67,7 +60,7 @@ def _set_rectangle(cx: Context, width: Node, height: Node) -> Value:
     return NOTHING
 
 
-def _coordinate(cx: Context, node: Node) -> Known:
+def coordinate(cx: Context, node: Node) -> Known:
     return known(integer(cx.value(node)))
 
 
@@ -82,7 +75,7 @@ def _set_tile_code(
     cx: Context, x: Node, y: Node, file: Node | None = None, params: Node | None = None
 ) -> Value:
     require_stage(cx, "layout")
-    layout, column = cx.build.layout, _coordinate(cx, x)
+    layout, column = cx.build.layout, coordinate(cx, x)
     code = TileCode(layout.file, layout.params)
     if file:
         name = resolve(cx, constant(cx, file, STRING))
@@ -90,39 +83,7 @@ def _set_tile_code(
     for _, param in code.params:
         if param.type == MEMCPY_PARAMS and np.any(param.value.column != column.lanes):
             raise Problem("this PE is given the memcpy parameters of another column")
-    layout.place(column, _coordinate(cx, y), code, cx.where)
-    return NOTHING
-
-
-def _route(cx: Context, color_node: Node, config: Node) -> Route:
-    color = constant(cx, color_node, COLOR)
-    refuse_reserved(cx, "color", color, cx.machine.memcpy_colors)
-    fields = options(cx, cx.value(config), "a color", {"routes": ANYTYPE})
-    if "routes" not in fields:
-        raise Problem("a color's configuration needs .routes")
-    ways = options(cx, fields["routes"], "a route", {"rx": ANYTYPE, "tx": ANYTYPE})
-    sides = []
-    for side in ("rx", "tx"):
-        items = items_of(ways[side]) if side in ways else []
-        sides.append([known(coerce(cx, item, DIRECTION)).value for item in items])
-        if len(set(sides[-1])) < len(items):
-            raise Problem(f".{side} names a direction twice")
-    return Route(color, encode_route(*sides))
-
-
-@BUILTINS("set_color_config")
-def _set_color_config(cx: Context, x: Node, y: Node, color: Node, config: Node) -> Value:
-    require_stage(cx, "layout")
-    cx.build.layout.place(
-        _coordinate(cx, x), _coordinate(cx, y), _route(cx, color, config), cx.where
-    )
-    return NOTHING
-
-
-@BUILTINS("set_local_color_config")
-def _set_local_color_config(cx: Context, color: Node, config: Node) -> Value:
-    require_stage(cx, "comptime")
-    cx.build.routes.append((_route(cx, color, config), cx.where))
+    layout.place(column, coordinate(cx, y), code, cx.where)
     return NOTHING
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from tilesat.csl.simulator.datatypes import (
     ANYTYPE,
     COLOR,
+    CONTROL_TASK_ID,
     DATA_TASK_ID,
     IDENTIFIERS,
     INPUT_QUEUE,
@@ -58,6 +59,7 @@ def _identifier(type: Type, cx: Context, node: Node) -> Value:
         INPUT_QUEUE: range(len(machine.input_queue_words)),
         OUTPUT_QUEUE: range(len(machine.output_queue_words)),
         LOCAL_TASK_ID: machine.local_task_ids,
+        CONTROL_TASK_ID: range(64),
         UT_ID: machine.microthread_ids,
     }[type]
 
@@ -70,7 +72,7 @@ def _identifier(type: Type, cx: Context, node: Node) -> Value:
     return cx.apply(type, check, coerce(cx, integer(cx.value(node)), U16))
 
 
-for _type in (COLOR, INPUT_QUEUE, OUTPUT_QUEUE, LOCAL_TASK_ID, UT_ID):
+for _type in (COLOR, INPUT_QUEUE, OUTPUT_QUEUE, LOCAL_TASK_ID, CONTROL_TASK_ID, UT_ID):
     BUILTINS[f"get_{_type}"] = partial(_identifier, _type)
 
 
@@ -101,7 +103,8 @@ def _bind(type: Type, cx: Context, task_node: Node, id_node: Node) -> Value:
     if number in cx.machine.system_task_ids:
         raise Problem(f"task ID {number} is reserved for the system")
     refuse_reserved(cx, "task ID", number, cx.machine.memcpy_task_ids)
-    if other := program.tasks.get(number):
+    tasks = program.control_tasks if type == CONTROL_TASK_ID else program.tasks
+    if other := tasks.get(number):
         raise Problem(f"task ID {number} is already bound to {other.name!r}")
     if signature.result != VOID:
         raise Problem("a task must return void")
@@ -112,13 +115,16 @@ def _bind(type: Type, cx: Context, task_node: Node, id_node: Node) -> Value:
         if sizes not in ([2], [4], [2, 2]):
             raise Problem("a data task takes one 32-bit number, or one or two of 16 bits")
         cx.build.data_tasks[number] = cx.where
-    program.tasks[number] = task.entry()
+    if type == CONTROL_TASK_ID and sizes not in ([], [2]):
+        raise Problem("a control task takes one 16-bit number, or nothing")
+    tasks[number] = task.entry()
     cx.build.task_ids.setdefault(task, []).append(Known(type, number))
     return NOTHING
 
 
 BUILTINS["bind_local_task"] = partial(_bind, LOCAL_TASK_ID)
 BUILTINS["bind_data_task"] = partial(_bind, DATA_TASK_ID)
+BUILTINS["bind_control_task"] = partial(_bind, CONTROL_TASK_ID)
 
 
 def task_id(cx: Context, value: Value, action: str) -> Value:

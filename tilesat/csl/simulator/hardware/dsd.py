@@ -35,9 +35,34 @@ class FabricDsd(NamedTuple):
     color: int | None
     indexed: bool = False
     """Whether an operation's `.index` fills the upper half of each wavelet."""
+    control: bool = False
+
+
+class Fifo(NamedTuple):
+    buffer: Variable
 
 
 Dsd = MemoryDsd | FabricDsd
+
+
+class Register(NamedTuple):
+    file: str
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.file} {self.number}"
+
+
+class Loaded(NamedTuple):
+    """What a DSR holds."""
+
+    dsd: Dsd
+    save_address: bool
+    """Whether each operation leaves the DSR at the element after its last."""
+    asynchronous: bool
+    microthread: int | None
+    activate: int | None
+    unblock: int | None
 
 
 @remembered
@@ -76,7 +101,7 @@ def with_length(dsd: Dsd, length: int) -> Dsd:
     defined(dsd)
     if isinstance(dsd, MemoryDsd):
         return MemoryDsd(dsd.base, (length,), dsd.strides, dsd.indexed)
-    return FabricDsd(length, dsd.queue, dsd.color, dsd.indexed)
+    return dsd._replace(length=length)
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,6 +35,11 @@ def _fused_multiply_add(addend: Any, left: Any, right: Any) -> Any:
     return np.where(inexact & even, np.nextafter(total, np.copysign(np.inf, error)), total)
 
 
+def _maximum(left: Any, right: Any) -> Any:
+    """As IEEE 754 has it: a NaN wins, and 0 is above -0."""
+    return np.where((left == 0) & (right == 0), left + right, np.maximum(left, right))
+
+
 def _same(value: Any) -> Any:
     return value
 
@@ -46,7 +51,12 @@ _FLOAT = (*_INTEGER, "psd")
 
 
 def _floats(suffix: str, type: Number) -> list[Instruction]:
-    binary = {"fadd": np.add, "fsub": np.subtract, "fmul": np.multiply, "fmax": np.maximum}
+    binary: dict[str, Callable[..., Any]] = {
+        "fadd": np.add,
+        "fsub": np.subtract,
+        "fmul": np.multiply,
+        "fmax": _maximum,
+    }
     return [
         *(Instruction(name + suffix, f, type, (type, type), _FLOAT) for name, f in binary.items()),
         Instruction(f"fmac{suffix}", _fused_multiply_add, type, (type, type, type), ("ddds",)),

@@ -2,22 +2,25 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, cast
 
 import numpy as np
 
 from tilesat.csl.simulator.hardware.dsd import (
     FabricDsd,
+    Fifo,
     MemoryDsd,
     Selection,
     defined,
     select,
+    with_length,
     with_offset,
 )
 from tilesat.csl.simulator.hardware.instructions import Instruction
 from tilesat.csl.simulator.hardware.memory import Memory, Pointer
 from tilesat.csl.simulator.problems import Problem, Where
+from tilesat.targets.wse import Machine
 
 SCALAR = "scalar"
 """Stands among the operands for the one scalar, whose value is passed apart."""
@@ -30,6 +33,8 @@ class Operation:
     instruction: Instruction
     where: Where
     asynchronous: bool
+    machine: Machine
+    reserved_microthreads: frozenset[int] = frozenset()
 
     def __str__(self) -> str:
         return f"@{self.instruction.name} at {self.where}"
@@ -51,13 +56,39 @@ class Footprint:
 class Plan:
     operation: Operation
     length: int
-    destination: Selection | FabricDsd
-    sources: tuple[Selection | FabricDsd | str, ...]
-    inputs: tuple[FabricDsd, ...]
-    """The sources that come from the fabric."""
+    destination: Selection | FabricDsd | Fifo
+    sources: tuple[Selection | FabricDsd | Fifo | str, ...]
+    inputs: tuple[FabricDsd | Fifo, ...]
+    """The sources that come from the fabric or a FIFO."""
     footprint: Footprint
     one_by_one: bool
     """Whether an element may depend on one that the operation wrote before it."""
+
+    @cached_property
+    def cycles(self) -> int:
+        """Of an operation on memory alone, without its set-up."""
+        machine, name = self.operation.machine, self.operation.instruction.name
+        written, read = cast(Selection, self.destination), self.footprint.read
+        if self.one_by_one and written.end - written.start == written.size:
+            return self.length * machine.accumulate_cycles
+        cycles = machine.stream_cycles(name, self.length)
+        if self.length > 1 and any(np.diff(s.addresses()[:2]) > s.size for s in (written, *read)):
+            cycles = self.length  # SIMD needs adjacent elements
+        if name.startswith("fmac") and len(read) == 2 and self.length:
+            distance = read[0].addresses() // 4 - read[1].addresses() // 4
+            cycles += round(
+                cycles * np.mean((distance % machine.bank_period == 0) & (distance != 0))
+            )
+        return cycles
+
+    @cached_property
+    def _is_running_total(self) -> bool:
+        """Whether it is `total += source`, which NumPy can do in order and in one call."""
+        to, read = self.footprint.written, self.footprint.read
+        if not (to and to.repeats and len(read) == len(self.sources) == 2):
+            return False
+        is_plain = isinstance(self.operation.instruction.compute, np.ufunc)
+        return is_plain and _same(to, read[0]) and not to.overlaps(read[1])
 
     def compute(self, memory: Memory, given: list[Any], first: int, count: int) -> Any:
         """Elements `first` to `first + count`. `given` has the sources that are not in memory."""
@@ -76,6 +107,11 @@ class Plan:
         if not self.one_by_one:
             view[to.part(first, count)] = self.compute(memory, given, first, count)
             return
+        if self._is_running_total and not any(isinstance(value, np.ndarray) for value in given):
+            totals: Any = to.part(first, count)
+            addends = view[cast(Selection, self.sources[1]).part(first, count)]
+            cast(np.ufunc, self.operation.instruction.compute).at(view, totals, addends)
+            return
         for i in range(count):
             one = [value[i : i + 1] if isinstance(value, np.ndarray) else value for value in given]
             view[to.part(first + i, 1)] = self.compute(memory, one, first + i, 1)
@@ -91,11 +127,14 @@ def plan(
         _resolve(operand, type.alignment, length, index)
         for operand, type in zip(operands, (instruction.result, *instruction.sources), strict=True)
     )
-    inputs = tuple(source for source in sources if isinstance(source, FabricDsd))
+    inputs = tuple(source for source in sources if isinstance(source, FabricDsd | Fifo))
     queues = [("output queue", to.queue)] if isinstance(to, FabricDsd) else []
-    queues += [("input queue", source.queue) for source in inputs]
+    queues += [("input queue", source.queue) for source in inputs if isinstance(source, FabricDsd)]
     if operation.asynchronous:
-        queues.append(("microthread", queues[0][1] if microthread is None else microthread))
+        microthread = queues[0][1] if microthread is None else microthread
+        if microthread in operation.reserved_microthreads:
+            raise Problem(f"microthread {microthread} is reserved: memcpy takes it")
+        queues.append(("microthread", microthread))
     resources = tuple(f"{kind} {number}" for kind, number in queues)
     if len(set(resources)) < len(resources):
         raise Problem("two operands of this operation share an input queue")
@@ -110,9 +149,10 @@ def plan(
 
 def _length(operands: list[Any]) -> int:
     lengths = [dsd.length for dsd in operands if isinstance(dsd, MemoryDsd | FabricDsd)]
-    if isinstance(operands[0], FabricDsd) and isinstance(operands[-1], MemoryDsd):
+    if isinstance(operands[0], FabricDsd) and any(isinstance(o, MemoryDsd) for o in operands):
         del lengths[0]  # the SDK's examples send more than a fabout_dsd's extent this way
-    if min(lengths) != max(lengths):
+    in_memory = not any(isinstance(operand, FabricDsd) for operand in operands)
+    if min(lengths) != (lengths[0] if in_memory else max(lengths)):  # a source may be longer
         raise Problem(f"the DSDs of this operation differ in length: {lengths}")
     return lengths[0]
 
@@ -120,9 +160,11 @@ def _length(operands: list[Any]) -> int:
 def _resolve(operand: Any, size: int, length: int, index: int | None) -> Any:
     if isinstance(operand, Pointer):
         return select(MemoryDsd(operand, (length,), (0,)), size)
-    if operand != SCALAR and operand.indexed and index is None:
+    if isinstance(operand, MemoryDsd | FabricDsd) and operand.indexed and index is None:
         raise Problem("a DSD with .wavelet_index_offset needs the operation's .index")
     if isinstance(operand, MemoryDsd):
+        if len(operand.extents) == 1:
+            operand = with_length(operand, length)
         return select(with_offset(operand, index, 2) if operand.indexed else operand, size)
     return operand
 

@@ -2,29 +2,47 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import Any, cast
+from functools import cached_property, partial
+from typing import Any, NamedTuple, cast
+
+import numpy as np
 
 from tilesat.csl.simulator.datatypes import U16, array_of
 from tilesat.csl.simulator.hardware.dsd import (
     FabricDsd,
+    Fifo,
+    Loaded,
     MemoryDsd,
+    Register,
     Selection,
     defined,
     select,
+    with_offset,
 )
 from tilesat.csl.simulator.hardware.events import Events
-from tilesat.csl.simulator.hardware.fabric import Action, Fabric, Inbox
+from tilesat.csl.simulator.hardware.fabric import Action, Fabric, Inbox, Link
 from tilesat.csl.simulator.hardware.memory import Pointer
 from tilesat.csl.simulator.hardware.operations import Footprint, Operation, plan
 from tilesat.csl.simulator.hardware.program import Entry, Program, Thread
+from tilesat.csl.simulator.hardware.routers import Control
 from tilesat.csl.simulator.hardware.transfers import Datapath, Outlet, Transfer, from_wavelet
 from tilesat.csl.simulator.problems import Problem, SimulationError
 
 TIMESTAMP = array_of((3,), U16)
-_COMMAND = 64
-"""Where the host's next command stands among the task IDs."""
+_COMMAND, _SIGNAL = 64, 65
+"""Where the host's next command, and the next signal, stand among the task IDs."""
 _TIME_SLICE = 256
+
+
+class _Signal(NamedTuple):
+    """A control task or a teardown handler that is to run."""
+
+    entry: Entry
+    arguments: tuple[Any, ...]
+    arrival: int
+    inbox: Inbox | None = None
+    after: int = 0
+    """How many wavelets must have been taken from `inbox` before."""
 
 
 class Pe:
@@ -44,7 +62,13 @@ class Pe:
         self.launch: tuple[Entry, Action] | None = None
         """The launched function that holds the command stream, and who waits for it."""
         self.frames: set[str] = set()
+        self.traces: dict[str, list[Any]] = {}
+        self.unprinted = ""
+        fabric.receivers[x, y] = self
 
+        self._registers = dict(program.registers)
+        self._signals: list[_Signal] = []
+        self._fifos: dict[Fifo, Inbox] = {}
         self._activated, self._blocked = set(program.activated), set(program.blocked)
         self._thread: Thread | None = None
         self._awake = False
@@ -90,6 +114,19 @@ class Pe:
         if task in self._activated or task in self._data_tasks:
             self.wake()
 
+    def receive_control(self, color: int, control: Control, arrival: int) -> None:
+        if entry := self.program.control_tasks.get(control.task):
+            data = tuple(from_wavelet(control.word & 0xFFFF, type) for type in entry.parameters)
+            inbox = self.fabric.inboxes.get((self.x, self.y, color))
+            after = inbox.taken + inbox.count if inbox else 0
+            self._signals.append(_Signal(entry, data, arrival, inbox, after))
+            self.wake()
+
+    def tear_down(self, color: int, cycle: int) -> None:
+        if entry := self.program.teardown_handlers.get(color):
+            self._signals.append(_Signal(entry, (), cycle))
+            self.wake()
+
     def _run(self) -> None:
         try:
             if self._thread is None:
@@ -120,9 +157,13 @@ class Pe:
         """Start the next ready task in rotation or, given a seed, any that is ready."""
         while True:
             ready = self._activated - self._blocked
+            signals = [s for s in self._signals if not s.inbox or s.inbox.taken >= s.after]
             for task, inbox in self._data_tasks.items():
-                if inbox.count and not inbox.reader and task not in self._blocked:
+                is_behind = any(signal.inbox is inbox for signal in signals)
+                if inbox.count and not (inbox.reader or is_behind or task in self._blocked):
                     ready.add(task)
+            if signals:
+                ready.add(_SIGNAL)
             if self.commands and not self.launch:
                 ready.add(_COMMAND)
             if not ready:
@@ -132,6 +173,11 @@ class Pe:
             else:
                 task = min([id for id in ready if id > self._last_task] or ready)
             self._last_task = task
+            if task == _SIGNAL:
+                self._signals.remove(signal := signals[0])
+                start = max(self.clock, self.events.now, signal.arrival)
+                self.clock = start + self.machine.task_switch_cycles
+                return self.program.code(signal.entry)(self, *signal.arguments)
             if task != _COMMAND:
                 return self._start_task(task)
             if thread := self.commands.popleft()(self):
@@ -164,8 +210,8 @@ class Pe:
             finished()
 
     def enable_tsc(self) -> None:
-        self.disable_tsc()
-        self._counting_since = self.clock
+        if self._counting_since is None:
+            self._counting_since = self.clock
 
     def disable_tsc(self) -> None:
         self._counter, self._counting_since = self._cycles_counted(), None
@@ -181,10 +227,72 @@ class Pe:
         since = self._counting_since
         return self._counter + (0 if since is None else self.clock - since)
 
+    @cached_property
+    def generator(self) -> np.random.Generator:
+        return np.random.default_rng((self.x, self.y))
+
+    def seed(self, seed: int) -> None:
+        self.generator = np.random.default_rng(seed)
+
     # DSD operations
 
+    def load_register(self, register: Register, loaded: Loaded) -> None:
+        for transfer in self.datapath.transfers:
+            if register in transfer.registers:
+                raise Problem(f"{register} is still in use by {transfer.plan.operation}")
+        self._registers[register] = loaded
+
+    def with_registers(
+        self,
+        forms: tuple[Operation, Operation],
+        operands: tuple[Any, ...],
+        scalar: Any,
+        index: int | None,
+        *asynchrony: int | None,
+    ) -> bool:
+        """Run an operation that has a DSR among its operands, and say whether to sleep.
+
+        `forms` are the operation as it is written, and as an asynchronous one.
+        """
+        operation, machine = forms[0], self.machine
+        registers = [operand for operand in operands if isinstance(operand, Register)]
+        for register in registers:
+            if register not in self._registers:
+                raise Problem(f"nothing was loaded to {register}")
+            if (loaded := self._registers[register]).asynchronous:
+                operation = forms[1]
+                given = loaded.microthread, loaded.activate, loaded.unblock
+                asynchrony = tuple(
+                    a if b is None else b for a, b in zip(asynchrony, given, strict=True)
+                )
+        dsds = tuple(self._registers[o].dsd if isinstance(o, Register) else o for o in operands)
+        is_loaded = not any(isinstance(operand, MemoryDsd | FabricDsd) for operand in operands)
+        setup = machine.register_op_cycles if is_loaded else machine.dsd_setup_cycles
+        is_transfer = any(isinstance(dsd, FabricDsd | Fifo) for dsd in dsds)
+        if is_transfer:
+            microthread, activate, unblock = asynchrony
+            self.transfer(operation, dsds, scalar, index, microthread, activate, unblock, setup)
+            self.datapath.transfers[-1].registers = registers
+        elif operation.asynchronous:
+            raise Problem("only an operation with a fabric operand can be asynchronous")
+        else:
+            self.compute(operation, dsds, scalar, index, setup)
+        for register in set(registers):
+            loaded = self._registers[register]
+            if loaded.save_address and isinstance(dsd := loaded.dsd, MemoryDsd):
+                types = operation.instruction.result, *operation.instruction.sources
+                size = types[operands.index(register)].alignment
+                moved = with_offset(dsd, dsd.length * dsd.strides[0], size)
+                self._registers[register] = loaded._replace(dsd=moved)
+        return is_transfer and not operation.asynchronous
+
     def compute(
-        self, operation: Operation, operands: tuple[Any, ...], scalar: Any, index: int | None
+        self,
+        operation: Operation,
+        operands: tuple[Any, ...],
+        scalar: Any,
+        index: int | None,
+        setup: int,
     ) -> None:
         """Run an operation whose operands are all in memory."""
         planned = plan(operation, operands, index, None)
@@ -192,7 +300,7 @@ class Pe:
         planned.write(
             self.memory, cast(Selection, planned.destination), [scalar], 0, planned.length
         )
-        cycles = self.machine.dsd_cycles(operation.instruction.name, planned.length)
+        cycles = setup + planned.cycles
         self.compute_cycles += cycles
         self.clock = self.datapath.occupy(self.clock, cycles)
 
@@ -202,11 +310,11 @@ class Pe:
         """For each step of an `@map`, a pointer into each DSD. The last is written if `writes`."""
         selections = [select(defined(dsd), size) for dsd, size in zip(dsds, sizes, strict=True)]
         self.datapath.check(Footprint(selections[-1] if writes else None, tuple(selections)))
-        start = self.clock
+        start, before = self.clock, self.compute_cycles
         pointers = ([Pointer(s.variable, int(at)) for at in s.addresses()] for s in selections)
         yield from zip(*pointers, strict=False)  # the shortest ends the loop
-        self.clock += self.machine.dsd_setup_cycles
-        self.compute_cycles += self.clock - start
+        self.clock += self.machine.map_setup_cycles
+        self.compute_cycles = before + self.clock - start
 
     def transfer(
         self,
@@ -217,15 +325,16 @@ class Pe:
         microthread: int | None,
         activate: int | None,
         unblock: int | None,
+        setup: int,
     ) -> None:
         """Start an operation with a fabric operand. Unless it is asynchronous, sleep afterwards."""
         planned = plan(operation, operands, index, microthread)
         if activate is not None and activate not in self.program.tasks:
             raise Problem(f".activate names task ID {activate}, but no task is bound to it")
         to = planned.destination
-        outlet = self._outlet(to) if isinstance(to, FabricDsd) else None
+        outlet = None if isinstance(to, Selection) else self._outlet(to, operation)
         inboxes = list(map(self._inbox, planned.inputs))
-        self.clock += self.machine.dsd_setup_cycles
+        self.clock += setup
         finished = partial(self._finish, activate, unblock)
         Transfer(self.datapath, planned, inboxes, outlet, scalar, index, finished).start(self.clock)
 
@@ -237,6 +346,8 @@ class Pe:
             self.activate(activate)
         if unblock is not None:
             self.unblock(unblock)
+        if self._signals:
+            self.wake()
         if not transfer.plan.operation.asynchronous:
             self._run()
 
@@ -249,13 +360,18 @@ class Pe:
         while self._ended:
             self.datapath.transfers.remove(self._ended.pop())
 
-    def _inbox(self, dsd: FabricDsd) -> Inbox:
+    def _inbox(self, dsd: FabricDsd | Fifo) -> Inbox:
+        if isinstance(dsd, Fifo):
+            return self._fifos.setdefault(dsd, Inbox(f"the FIFO in {dsd.buffer.name!r}", 0))
         if dsd.queue not in self._inboxes:
             raise Problem(f"input queue {dsd.queue} is not initialized; use @initialize_queue")
         _check_color(dsd, self.program.input_queues[dsd.queue])
         return self._inboxes[dsd.queue]
 
-    def _outlet(self, dsd: FabricDsd) -> Outlet:
+    def _outlet(self, dsd: FabricDsd | Fifo, operation: Operation) -> Outlet:
+        if isinstance(dsd, Fifo):
+            words = (dsd.buffer.end - dsd.buffer.start) // operation.instruction.result.alignment
+            return Outlet(self.fabric, (self.x, self.y, 0), 0, Link(self._inbox(dsd), words, 0))
         queue = dsd.queue
         color = (
             self.program.output_queues.get(queue) if self.machine.queues_own_colors else dsd.color
@@ -264,11 +380,14 @@ class Pe:
             raise Problem(f"output queue {queue} is not initialized; use @initialize_queue")
         _check_color(dsd, color)
         last = self._outlets.get(queue)
-        if last is None or last.color != color:
+        place = self.x, self.y, color
+        if last is None or last.place != place:
             if last and any(link.room(0) < 0 for link in last.links):
-                raise Problem(f"output queue {queue} still holds wavelets of color {last.color}")
-            links = self.fabric.links(self.x, self.y, color)
-            self._outlets[queue] = Outlet(links, self.machine.output_queue_words[queue], color)
+                raise Problem(f"output queue {queue} still holds wavelets {last}")
+            self.fabric.check_sender(place)
+            self._outlets[queue] = Outlet(
+                self.fabric, place, self.machine.output_queue_words[queue]
+            )
         return self._outlets[queue]
 
     # Deadlocks

@@ -7,6 +7,7 @@ from types import TracebackType
 from typing import Any
 
 from tilesat.csl.simulator.datatypes import Type
+from tilesat.csl.simulator.hardware.dsd import Loaded, Register
 from tilesat.csl.simulator.hardware.memory import Memory, Variable
 from tilesat.csl.simulator.problems import Where
 from tilesat.targets.wse import Machine
@@ -35,6 +36,10 @@ class Program:
     tasks: dict[int, Entry] = field(default_factory=dict)
     data_tasks: dict[int, int] = field(default_factory=dict)
     """The color of each data task, by task ID."""
+    control_tasks: dict[int, Entry] = field(default_factory=dict)
+    teardown_handlers: dict[int, Entry] = field(default_factory=dict)
+    """By color."""
+    registers: dict[Register, Loaded] = field(default_factory=dict)
     activated: dict[int, Where] = field(default_factory=dict)
     blocked: set[int] = field(default_factory=set)
     input_queues: dict[int, int] = field(default_factory=dict)

@@ -7,20 +7,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilesat.csl.simulator.datatypes import Int, Number, Type
-from tilesat.csl.simulator.hardware.dsd import FabricDsd, Selection
+from tilesat.csl.simulator.hardware.dsd import FabricDsd, Fifo, Register, Selection
 from tilesat.csl.simulator.hardware.events import Events
-from tilesat.csl.simulator.hardware.fabric import Inbox, Link, Words
+from tilesat.csl.simulator.hardware.fabric import Fabric, Inbox, Link, Place
 from tilesat.csl.simulator.hardware.memory import Memory
 from tilesat.csl.simulator.hardware.operations import Footprint, Plan, conflict
+from tilesat.csl.simulator.hardware.routers import Control, Words
 from tilesat.csl.simulator.problems import Problem
 
 
 class Outlet(NamedTuple):
-    """An output queue, and where its wavelets go."""
+    """An output queue or a FIFO, and where its wavelets go."""
 
-    links: list[Link]
+    fabric: Fabric
+    place: Place
     queue_words: int
-    color: int
+    fifo: Link | None = None
+
+    @property
+    def links(self) -> list[Link]:
+        return [self.fifo] if self.fifo else self.fabric.links(self.place)
+
+    def __str__(self) -> str:
+        return "for a FIFO" if self.fifo else f"on color {self.place[2]}"
 
 
 class Datapath:
@@ -79,6 +88,8 @@ class Transfer:
         finished: Callable[["Transfer"], None],
     ) -> None:
         self.plan = plan
+        self.registers: list[Register] = []
+        """The DSRs that it is reading its operands from."""
         self._datapath = datapath
         self._inboxes, self._outlet = inboxes, outlet
         self._scalar, self._index = scalar, index
@@ -108,7 +119,7 @@ class Transfer:
         if outlet is None or not outlet.links:
             return f"{self.plan.operation} waits for its turn"
         full = min(outlet.links, key=lambda link: link.room(0)).inbox.name
-        return f"{self.plan.operation} waits for room on color {outlet.color} towards {full}"
+        return f"{self.plan.operation} waits for room {outlet} towards {full}"
 
     def _begin(self) -> None:
         self._advance()
@@ -158,7 +169,7 @@ class Transfer:
         done_at = datapath.occupy(max(datapath.events.now, self._done_at), count)
         given, inboxes = [], iter(self._inboxes)
         for source, type in zip(plan.sources, instruction.sources, strict=False):
-            if isinstance(source, FabricDsd):
+            if isinstance(source, FabricDsd | Fifo):
                 words, arrival = next(inboxes).take(count)
                 given.append(from_wavelets(words, type))
                 done_at = max(done_at, arrival)
@@ -173,16 +184,23 @@ class Transfer:
             plan.write(datapath.memory, to, given, self._done, count)
         elif self._outlet:
             values = plan.compute(datapath.memory, given, self._done, count)
-            upper_half = self._index if to.indexed else None
+            upper_half = self._index if isinstance(to, FabricDsd) and to.indexed else None
             words = _to_wavelets(values, instruction.result, count, upper_half or 0)
-            datapath.wavelets_sent += count
-            for link in self._outlet.links:  # full buffers hide the time that the route takes
-                link.inbox.put(words, done_at if self._primed else done_at + link.latency)
+            datapath.wavelets_sent += count * isinstance(to, FabricDsd)
+            if isinstance(to, FabricDsd) and to.control:
+                for word in words:
+                    self._outlet.fabric.send_control(
+                        self._outlet.place, Control(int(word)), done_at
+                    )
+            else:
+                for link in self._outlet.links:  # full buffers hide the time that the route takes
+                    link.put(words, done_at if self._primed else done_at + link.latency)
         self._done += count
         self._done_at = done_at
         self._primed = False
 
     def _finish(self) -> None:
+        self.registers = []
         for inbox in self._inboxes:
             inbox.reader = None
             if inbox.count and inbox.listener:

@@ -81,6 +81,8 @@ class Build:
     stage: str = "globals"
     """What is being evaluated: "globals", "layout", "comptime" blocks, or "code"."""
     steps: int = 0
+    cycles: int = 0
+    """What the statement that is being translated costs so far."""
     blocks: deque[Callable[[], object]] = field(default_factory=deque)
     bodies: deque[Callable[[], object]] = field(default_factory=deque)
     """Functions that are used, and not yet translated."""
@@ -172,8 +174,13 @@ class Context:
         if direct := self.direct(place):
             exact = "int" if isinstance(place.type, Int) else ""
             return Code(place.type, f"{exact}({direct})")
+        self.charge(self.machine.access_cycles)
         type = self.constant(place.type)
         return Code(place.type, f"memory.load({type}, {self.source(place.pointer)})")
+
+    def charge(self, cycles: int) -> None:
+        """Add to the price of the statement that is being translated."""
+        self.build.cycles += cycles
 
     def direct(self, place: InMemory) -> str | None:
         """A scalar at a known address that is in range, as a Python subscript."""
@@ -198,7 +205,7 @@ class Context:
             if meaning.type.size is None:
                 raise Problem(f"a {meaning.type} exists only at compile time, so has no address")
             program = self.build.program
-            start = aligned(program.data_bytes, meaning.type.alignment)
+            start = aligned(program.data_bytes, max(meaning.type.alignment, meaning.alignment))
             end = start + meaning.type.size
             meaning.variable = Variable(meaning.name, meaning.type, start, end, meaning.initial)
             program.variables.append(meaning.variable)

@@ -15,6 +15,7 @@ from tilesat.csl.simulator.datatypes import (
     MODULE,
     PRIMITIVES,
     STRING,
+    TASK,
     TYPE,
     U16,
     Array,
@@ -29,8 +30,8 @@ from tilesat.csl.simulator.datatypes import (
     pointer_to,
     struct_of,
 )
-from tilesat.csl.simulator.hardware.fabric import DIRECTIONS
 from tilesat.csl.simulator.hardware.memory import checked_index, displaced
+from tilesat.csl.simulator.hardware.routers import DIRECTIONS
 from tilesat.csl.simulator.language.coercion import (
     constant,
     fields_of,
@@ -127,6 +128,9 @@ def _pointer_type(cx: Context, star: str, const: str | None, target: Node) -> Kn
 def _function_type(cx: Context, parameters: list[Node], result: Node) -> Known:
     types = tuple(type_of(cx, parameter) for parameter in parameters)
     return known_type(function_of(types, type_of(cx, result)))
+
+
+HANDLERS["task_type"] = lambda cx, parameters, result: known_type(TASK)
 
 
 @HANDLERS("struct_type")

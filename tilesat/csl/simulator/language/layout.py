@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilesat.csl.simulator.datatypes import Type
+from tilesat.csl.simulator.hardware.routers import ColorConfig
 from tilesat.csl.simulator.language.lanes import Lanes
 from tilesat.csl.simulator.language.values import Known
 from tilesat.csl.simulator.problems import Problem, Where
@@ -24,7 +25,7 @@ class TileCode(NamedTuple):
 
 class Route(NamedTuple):
     color: int
-    bits: int
+    config: ColorConfig
 
 
 class Placement(NamedTuple):
@@ -63,7 +64,9 @@ class Layout:
     codes: dict[TileCode, Where] = field(default_factory=dict)
     tiles: NDArray[np.int32] = field(default_factory=lambda: np.zeros((0, 0), np.int32))
     """At [y, x], the position of the PE's program among `codes`."""
-    routes: dict[int, NDArray[np.int16]] = field(default_factory=dict)
+    configs: dict[ColorConfig, int] = field(default_factory=dict)
+    routes: dict[int, NDArray[np.int32]] = field(default_factory=dict)
+    """For each color, at [y, x], the position of its configuration among `configs`, or -1."""
 
     def place(self, x: Known, y: Known, what: TileCode | Route, where: Where) -> None:
         if not self.width:
@@ -94,8 +97,9 @@ class Layout:
 
     def set_route(self, xs: NDArray[Any], ys: NDArray[Any], route: Route, where: Where) -> None:
         if route.color not in self.routes:
-            self.routes[route.color] = np.full((self.height, self.width), -1, np.int16)
-        _fill(self.routes[route.color], xs, ys, route.bits, f"{where}: color {route.color}")
+            self.routes[route.color] = np.full((self.height, self.width), -1, np.int32)
+        number = self.configs.setdefault(route.config, len(self.configs))
+        _fill(self.routes[route.color], xs, ys, number, f"{where}: color {route.color}")
 
 
 def _fill(grid: NDArray[Any], xs: NDArray[Any], ys: NDArray[Any], value: int, what: str) -> None:

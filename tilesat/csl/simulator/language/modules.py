@@ -4,8 +4,8 @@ import posixpath
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from tilesat.csl.simulator.datatypes import ANYTYPE, FUNCTION, TASK
-from tilesat.csl.simulator.language.coercion import coerce, known, type_of
+from tilesat.csl.simulator.datatypes import ANYTYPE, FUNCTION, TASK, U16
+from tilesat.csl.simulator.language.coercion import coerce, constant, known, type_of
 from tilesat.csl.simulator.language.context import Build, Context, Scope
 from tilesat.csl.simulator.language.functions import Function
 from tilesat.csl.simulator.language.statements import check_name, initial_value
@@ -23,9 +23,11 @@ def resolve(cx: Context, path: str) -> str:
     return name
 
 
-def load_module(build: Build, name: str, params: Mapping[str, Known], importer: Where) -> Scope:
+def load_module(
+    build: Build, name: str, params: Mapping[str, Known], importer: Where, text: str | None = None
+) -> Scope:
     """Evaluate a file's globals, and queue its comptime blocks. Each import is a new instance."""
-    file = parse(build.files[name], name)
+    file = parse(build.files[name] if text is None else text, name)
     scope = Scope(file)
     declared = []
     for item in file.items:
@@ -58,7 +60,7 @@ def load_module(build: Build, name: str, params: Mapping[str, Known], importer: 
 def _lazily(
     cx: Context, item: Node, params: Mapping[str, Known], importer: Where
 ) -> Callable[[], Meaning]:
-    export, kind, name, spelled, _, initializer = item.parts
+    export, kind, name, spelled, placements, initializer = item.parts
     started = False
 
     def define() -> Meaning:
@@ -73,6 +75,9 @@ def _lazily(
                 raise Problem(f"{name!r} has type {value.type}, which exists only at compile time")
             return value
         stored = Stored(value.type, name, value.value, const=kind != "var")
+        for placement in placements:
+            if placement.kind == "align":
+                stored.alignment = constant(cx, placement.parts[0], U16)
         if export:
             cx.in_memory(stored)
         return stored

@@ -80,6 +80,8 @@ def binary(cx: Context, left: Value, symbol: str, right: Value) -> Value:
         return _fold(left, symbol, right)
     if isinstance(type, Int) and symbol in ("/", "%"):
         return wrapped(type, cx.source(cx.apply(type, _INTEGER[symbol], left, right)))
+    if isinstance(type, Float):
+        cx.charge(cx.machine.routine_cycles["div"] if symbol == "/" else cx.machine.float_cycles)
     source = f"({cx.source(left)} {symbol} {cx.source(right)})"
     if symbol in _COMPARISONS:
         return Code(BOOL, f"bool{source}" if isinstance(type, Float) else source)

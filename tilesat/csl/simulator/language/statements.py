@@ -38,11 +38,13 @@ def _block(cx: Context, *statements: Node) -> Value:
 
 def run(cx: Context, statement: Node) -> Value:
     """Evaluate a statement, and charge for it if it leaves any code."""
-    start = len(cx.out or ())
+    build, start = cx.build, len(cx.out or ())
+    outer, build.cycles = build.cycles, cx.machine.statement_cycles
     result = cx.meaning(statement)
     if cx.out and len(cx.out) > start and statement.kind != "block":
-        cx.out.insert(start, Line(f"pe.clock += {cx.machine.statement_cycles}", statement.where))
-        cx.build.program.code_bytes += cx.machine.statement_bytes
+        cx.out.insert(start, Line(f"pe.clock += {build.cycles}", statement.where))
+        build.program.code_bytes += cx.machine.statement_bytes
+    build.cycles = outer
     return NEVER if result.type == NORETURN else NOTHING
 
 
@@ -147,6 +149,7 @@ def store(cx: Context, place: Meaning, value: Value) -> None:
         if direct := cx.direct(place):
             cx.emit(f"{direct} = {cx.source(value)}")
         else:
+            cx.charge(cx.machine.access_cycles)
             type, pointer = cx.constant(place.type), cx.source(place.pointer)
             cx.emit(f"memory.store({type}, {pointer}, {cx.source(value)})")
 

@@ -84,6 +84,7 @@ class Stored:
     initial: Any
     const: bool
     variable: Variable | None = None
+    alignment: int = 1
 
 
 Place = InMemory | Local | Comptime | Stored

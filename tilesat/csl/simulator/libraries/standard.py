@@ -1,12 +1,11 @@
-"""`@import_module`, and stand-ins for the SDK's libraries."""
+"""The libraries that most programs use: memcpy, coordinates, time, math and random numbers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tilesat.csl.simulator.builtins.placing import known_fields
 from tilesat.csl.simulator.datatypes import (
     ANYTYPE,
     BOOL,
@@ -16,61 +15,22 @@ from tilesat.csl.simulator.datatypes import (
     F16,
     F32,
     FABOUT,
-    FUNCTION,
     MEMCPY_PARAMS,
-    MODULE,
     OUTPUT_QUEUE,
-    STRING,
     U16,
-    VOID,
+    U32,
     Float,
     Int,
-    Type,
     pointer_to,
-    struct_of,
 )
 from tilesat.csl.simulator.hardware.dsd import FabricDsd
-from tilesat.csl.simulator.hardware.pe import TIMESTAMP
-from tilesat.csl.simulator.language.coercion import coerce, constant, integer, known, options, peer
-from tilesat.csl.simulator.language.context import Context, Scope, Table
-from tilesat.csl.simulator.language.functions import Native
+from tilesat.csl.simulator.hardware.pe import TIMESTAMP, Pe
+from tilesat.csl.simulator.language.coercion import coerce, integer, known, options, peer
+from tilesat.csl.simulator.language.context import Context
 from tilesat.csl.simulator.language.layout import STREAMS, Memcpy
-from tilesat.csl.simulator.language.modules import load_module, resolve
-from tilesat.csl.simulator.language.syntax import Node
-from tilesat.csl.simulator.language.values import NOTHING, Known, Value
+from tilesat.csl.simulator.language.values import Known, Value
+from tilesat.csl.simulator.libraries.natives import Library, Members, effect, function
 from tilesat.csl.simulator.problems import Problem
-
-BUILTINS = Table()
-Members = Mapping[str, Known]
-_NO_PARAMS = Known(struct_of({}), ())
-
-
-@BUILTINS("import_module")
-def _import_module(cx: Context, path: Node, params: Node | None = None) -> Value:
-    cx = cx.at_compile_time()
-    name = constant(cx, path, STRING)
-    if not name.startswith("<"):
-        module = load_module(cx.build, resolve(cx, name), known_fields(cx, params), cx.where)
-        return Known(MODULE, module)
-    if name not in _LIBRARIES:
-        raise Problem(f"library {name} is not modelled; those that are: {', '.join(_LIBRARIES)}")
-    members = _LIBRARIES[name](cx, cx.value(params) if params else _NO_PARAMS)
-    return Known(MODULE, Scope(cx.scope.file, names=dict(members)))
-
-
-def _function(name: str, parameters: tuple[Type, ...], result: Type, body: Any) -> dict[str, Known]:
-    return {name: Known(FUNCTION, Native(name, parameters, result, body))}
-
-
-def _method(name: str, *parameters: Type) -> dict[str, Known]:
-    """A library function that is the method of the same name of the PE."""
-
-    def body(cx: Context, *arguments: Value) -> Value:
-        cx.emit("yield")
-        cx.emit(f"pe.{name}({', '.join(map(cx.source, arguments))})")
-        return NOTHING
-
-    return _function(name, parameters, VOID, body)
 
 
 def _memcpy_layout(cx: Context, params: Value) -> Members:
@@ -89,7 +49,7 @@ def _memcpy_layout(cx: Context, params: Value) -> Members:
     def get_params(cx: Context, column: Value) -> Value:
         return Known(MEMCPY_PARAMS, replace(memcpy, column=known(column).lanes))
 
-    return _function("get_params", (U16,), MEMCPY_PARAMS, get_params)
+    return function("get_params", (U16,), MEMCPY_PARAMS, get_params)
 
 
 def _memcpy(cx: Context, params: Value) -> Members:
@@ -102,16 +62,16 @@ def _memcpy(cx: Context, params: Value) -> Members:
 
     return {
         **streams,
-        **_method("unblock_cmd_stream"),
-        **_function("get_streaming_fabout_dsd", (COLOR, U16, OUTPUT_QUEUE), FABOUT, to_stream),
+        **effect("unblock_cmd_stream", Pe.unblock_cmd_stream),
+        **function("get_streaming_fabout_dsd", (COLOR, U16, OUTPUT_QUEUE), FABOUT, to_stream),
     }
 
 
 def _layout(cx: Context, params: Value) -> Members:
     options(cx, params, "<layout>", {})
     return {
-        **_function("get_x_coord", (), U16, lambda cx: cx.code(U16, "pe.x")),
-        **_function("get_y_coord", (), U16, lambda cx: cx.code(U16, "pe.y")),
+        **function("get_x_coord", (), U16, lambda cx: cx.code(U16, "pe.x")),
+        **function("get_y_coord", (), U16, lambda cx: cx.code(U16, "pe.y")),
     }
 
 
@@ -119,10 +79,10 @@ def _time(cx: Context, params: Value) -> Members:
     options(cx, params, "<time>", {})
     return {
         "tsc_size_words": Known(COMPTIME_INT, TIMESTAMP.count),
-        **_method("enable_tsc"),
-        **_method("disable_tsc"),
-        **_method("reset_tsc_counter"),
-        **_method("get_timestamp", pointer_to(TIMESTAMP)),
+        **effect("enable_tsc", Pe.enable_tsc),
+        **effect("disable_tsc", Pe.disable_tsc),
+        **effect("reset_tsc_counter", Pe.reset_tsc_counter),
+        **effect("get_timestamp", Pe.get_timestamp, pointer_to(TIMESTAMP)),
     }
 
 
@@ -145,6 +105,8 @@ def _math_function(name: str) -> Callable[..., Value]:
         if type.size is None:
             raise Problem(f"math.{name} needs a fixed-width type, not {type}; use @as")
         operands = [coerce(cx, argument, type) for argument in arguments]
+        if not all(isinstance(operand, Known) for operand in operands):
+            cx.charge(cx.machine.routine_cycles.get(name, cx.machine.float_cycles))
         if isinstance(type, Float) and name in _PREDICATES:
             return cx.apply(BOOL, lambda x: bool(_PREDICATES[name](x)), *operands)
         if isinstance(type, Float):
@@ -166,18 +128,32 @@ def _math(cx: Context, params: Value) -> Members:
         count = 2 if name in _BINARY else 1
         for suffix, type in (("", ANYTYPE), ("_f16", F16), ("_f32", F32)):
             result = BOOL if name in _PREDICATES else type
-            members |= _function(name + suffix, (type,) * count, result, _math_function(name))
+            members |= function(name + suffix, (type,) * count, result, _math_function(name))
     for float_type in (F16, F32):
         for name, value in (("POSITIVE_INF", np.inf), ("NEGATIVE_INF", -np.inf), ("NaN", np.nan)):
             members[f"{name}_{float_type}"] = Known(float_type, float_type.round(value))
     return members
 
 
-_LIBRARIES: dict[str, Callable[[Context, Value], Members]] = {
+def _random(cx: Context, params: Value) -> Members:
+    """NumPy's numbers, not the hardware's."""
+
+    def uniform(type: Float) -> dict[str, Known]:
+        def body(cx: Context, low: Value, high: Value) -> Value:
+            drawn = f"pe.generator.uniform({cx.source(low)}, {cx.source(high)})"
+            return cx.keep(cx.code(type, f"{cx.constant(type.round)}({drawn})"))
+
+        return function(f"random_{type}", (type, type), type, body)
+
+    return uniform(F16) | uniform(F32) | effect("set_global_prng_seed", Pe.seed, U32)
+
+
+LIBRARIES: dict[str, Library] = {
     "<memcpy/get_params>": _memcpy_layout,
     "<memcpy/memcpy>": _memcpy,
     "<layout>": _layout,
     "<time>": _time,
     "<math>": _math,
+    "<random>": _random,
     "<empty>": lambda cx, params: {},
 }
