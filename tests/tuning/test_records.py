@@ -135,8 +135,8 @@ def test_a_schedule_that_no_kernel_can_have_is_passed_over(tuned, tmp_path):
 
 
 def test_a_network_is_tuned_kernel_by_kernel(tmp_path, monkeypatch):
-    """The kernels really run and are checked. Only the races are fixed: the last entrant wins."""
-    monkeypatch.setattr(Method, "race", lambda _, all: [[1 - n / 9 for n in range(len(all))]] * 9)
+    """The kernels really run and are checked. Only the races are fixed: the fastest trial wins."""
+    monkeypatch.setattr(Method, "race", lambda _, all: [[1, 0.5, 1, 1][: len(all)]] * 9)
     real = Method._call
     times = iter([9, 8, 7, 6, 5])
     monkeypatch.setattr(

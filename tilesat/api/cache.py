@@ -21,6 +21,7 @@ from typing import Any
 
 from tilesat.api.values import whole_number
 from tilesat.options import Options
+from tilesat.rules import entries
 from tilesat.targets import cpu_target
 from tilesat.targets.wse import MACHINES
 from tilesat.text import read_bytes
@@ -39,17 +40,13 @@ def key_of(program: bytes, options: Options, *more: object) -> str | None:
 
     from tilesat.native.machine import host
 
-    files = [*filter(os.path.isfile, options.rules), *options.records]
-    contents = [hashlib.sha256(data).digest() for data in (program, *map(_contents, files))]
+    files = [program, *(read_bytes(Path(path)) for path in options.records)]
+    contents = [hashlib.sha256(data).digest() for data in files], entries.sources(options.rules)
     return derived(_installation(), contents, options, cpu_target(options), host(), more)
 
 
 def derived(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()
-
-
-def _contents(path: str) -> bytes:
-    return read_bytes(Path(path))
 
 
 @cache
@@ -154,10 +151,10 @@ def _pieces(value: object) -> Iterator[bytes | memoryview]:
 
 def _shrink(folder: Path, room: int) -> None:
     """Remove the oldest entries until the rest take at most `room` bytes."""
-    entries = []
+    found = []
     for path in (path for path in folder.iterdir() if _OURS.fullmatch(path.name)):
         with suppress(FileNotFoundError):  # another process is at it too
-            entries.append(((status := path.stat()).st_mtime_ns, status.st_size, path))
-    for _, size, path in sorted(entries, reverse=True):
+            found.append(((status := path.stat()).st_mtime_ns, status.st_size, path))
+    for _, size, path in sorted(found, reverse=True):
         if (room := room - size) < 0:
             path.unlink(missing_ok=True)

@@ -11,6 +11,7 @@ from tilesat.api import report
 from tilesat.api.source import Source, digest
 from tilesat.api.values import check_pins
 from tilesat.errors import Infeasible, InputError
+from tilesat.extract.nests.pins import KNOB
 from tilesat.extract.search import Decision, Plan, Search
 from tilesat.extract.tensors.names import place_of
 from tilesat.ir.printing import to_text
@@ -21,7 +22,7 @@ from tilesat.records.matching import Records
 from tilesat.records.signatures import Signature
 from tilesat.text import read_text
 
-_ABOUT_FUSION = re.compile(r".*\.(fuse|raise)")
+_OF_A_SCHEDULE = re.compile(rf".*\.(?:{KNOB})")
 
 
 def log_header(source: Source, options: Options) -> dict[str, Any]:
@@ -58,7 +59,9 @@ class Recorded:
 
     def _take_own(self, config: Config, has_kernels: bool) -> None:
         """Kernels' records say nothing of fusion, and an early log has no such records."""
-        kept = {k: v for k, v in config.items() if not has_kernels or _ABOUT_FUSION.fullmatch(k)}
+        kept = {
+            k: v for k, v in config.items() if not (has_kernels and _OF_A_SCHEDULE.fullmatch(k))
+        }
         with suppress(Infeasible, InputError):
             self._search.best(pins := check_pins(kept, self._search.check))
             self._own = pins

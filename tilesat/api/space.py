@@ -15,11 +15,13 @@ import uuid
 from collections import deque
 from collections.abc import Callable, Mapping
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from tilesat import progress
+from tilesat.api.blame import users_rules_blamed
 from tilesat.api.source import Source
 from tilesat.api.values import check_pins, whole_number
 from tilesat.errors import Infeasible
@@ -88,7 +90,8 @@ class Space:
     def _saturate(self) -> Saturated:
         from tilesat.api.pipeline import saturate
 
-        result = _searches[self._token] = saturate(self._source, self._options)
+        with users_rules_blamed(self._source, self._options):
+            result = _searches[self._token] = saturate(self._source, self._options)
         return result
 
     @property
@@ -138,6 +141,9 @@ class Space:
 
     def __repr__(self) -> str:
         return f"<tilesat.Space of {self._source.name}>"
+
+    def _repr_html_(self) -> str:
+        return str(_views().space_html(self))
 
 
 class _Summary(NamedTuple):
@@ -198,6 +204,13 @@ class Candidate:
         space = self._space
         return report.build(space._source, space._options, space._saturated, self._chosen)
 
+    def explain(self, measured: float | None = None) -> Any:
+        """What changed and why. It prints as text, shows as a page in a notebook, and can `save`.
+
+        `measured` is this program's time in seconds, to be shown beside the prediction.
+        """
+        return _views().explain(self, measured)
+
     def compile(self, entry: str | None = None) -> Callable[..., Any]:
         """The function `entry`, callable on NumPy arrays: native code, or the wse simulator.
 
@@ -220,11 +233,15 @@ class Candidate:
     @deep_stack()
     def _output(self) -> Output:
         from tilesat.api.pipeline import reread
+        from tilesat.lowering.program.passes import verified
 
         if self._built is None and self._mlir is None:
-            plan = self._chosen
-            with progress.step("Writing the program"):
-                self._built = self._space._saturated.lower(plan)
+            plan, space = self._chosen, self._space
+            blamed = users_rules_blamed(space._source, space._options)
+            with progress.step("Writing the program"), blamed:
+                built = space._saturated.lower(plan)
+                verified(built.module)
+            self._built = built
         elif self._built is None:  # unpickled
             self._built = reread(self.mlir, self._files, self._space._options)
         return self._built
@@ -237,6 +254,14 @@ class Candidate:
 
     def __repr__(self) -> str:
         return f"<tilesat.Candidate of {self._space._source.name}: {self._cost:,.0f} cycles>"
+
+    def _repr_html_(self) -> str:
+        return str(_views().candidate_html(self))
+
+
+def _views() -> Any:
+    """`explain` is built on this module, so it is loaded by name when something is shown."""
+    return import_module("tilesat.explain.views")
 
 
 def best_of(source: Any, options: Options, pins: Config | None) -> Candidate:

@@ -1,11 +1,14 @@
 """The kernels of a plan, as records, tuning and profiles see them."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from xdsl.ir import Operation
 
+from tilesat.extract.affine.search import AffinePick
+from tilesat.extract.nests.pins import KNOB
 from tilesat.extract.nests.search import Schedule, Schedules
 from tilesat.extract.search import Plan
 from tilesat.extract.tensors.forms import Form
@@ -50,7 +53,7 @@ class Planned:
         """The part of the program's pins that is about this kernel's schedule."""
         start = f"{self.name}."
         found = {k.removeprefix(start): v for k, v in pins.items() if k.startswith(start)}
-        return {knob: value for knob, value in found.items() if knob not in ("fuse", "raise")}
+        return {knob: value for knob, value in found.items() if re.fullmatch(KNOB, knob)}
 
 
 def kernels_of(plan: Plan) -> list[Planned]:
@@ -63,6 +66,9 @@ def _of_pick(pick: Pick) -> Iterator[Planned]:
     part, schedules = pick.search, iter(pick.schedules)
     if isinstance(part, OpaqueSearch):
         yield Planned(part.names[0], part.schedules, next(schedules), part.runs, (part.ops[0],))
+    if isinstance(pick, AffinePick) and pick.program:
+        for box, schedule in zip(pick.program.every_kernel, schedules, strict=True):
+            yield Planned(box.job.name, box.search, schedule, part.runs * box.runs, (part.ops[0],))
     if not isinstance(part, RegionSearch) or pick.layout is None:
         return
     origins = part.planner.origins

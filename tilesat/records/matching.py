@@ -47,7 +47,7 @@ class Records:
         self._records: defaultdict[str, list[Record]] = defaultdict(list)
         for log in logs:
             for record in _records_in(log):
-                self._records[record.signature.computes].append(record)
+                self._records[record.signature.computes].insert(0, record)
 
     def schedule(self, signature: Signature, search: Schedules) -> tuple[Config, Signature] | None:
         """The best known schedule and the kernel that it was measured on, if there is one."""
@@ -77,7 +77,7 @@ class Records:
             time = 0.0 if None in signature.extents else record.time
             return signature.distance(record.signature), not record.is_native, time
 
-        ranked = sorted(self._records.get(signature.computes, [])[::-1], key=rank)
+        ranked = sorted(self._records.get(signature.computes, ()), key=rank)
         return [record for record in ranked if signature.distance(record.signature) <= _NEAR]
 
 
