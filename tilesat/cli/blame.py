@@ -1,6 +1,5 @@
 """Which rules made `tilesat run --check` fail."""
 
-
 from tilesat.api.blame import blame
 from tilesat.api.space import Candidate, Space
 from tilesat.errors import Error

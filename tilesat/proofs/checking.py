@@ -31,16 +31,17 @@ from tilesat.smt.values import (
     variable,
 )
 
-_SECONDS, _SECONDS_FOR_A_SIZE = 20.0, 2.0  # for z3
+_SECONDS, _SECONDS_FOR_A_SIZE = 30.0, 2.0  # for z3
 _STEPS = 4000  # of one run of one side
 _FIRST_TESTS, _MORE_TESTS = 200, 2000  # steps of all the tests before z3, and after it
 _LARGEST_SIZE, _PROVED_SIZES = 6, 3
 
 
-def check(claim: Claim) -> Verdict:
+def check(claim: Claim, tests_first: bool = True) -> Verdict:
+    """Tests find a plainer counterexample than z3 does, but take longer than an easy proof."""
     with LOCK:
         try:
-            return _Check(claim).verdict()
+            return _Check(claim, tests_first).verdict()
         except _Refuted as refuted:
             return refuted.verdict
 
@@ -51,7 +52,8 @@ class _Refuted(Exception):
 
 
 class _Check:
-    def __init__(self, claim: Claim) -> None:
+    def __init__(self, claim: Claim, tests_first: bool) -> None:
+        self._tests_first = tests_first
         self._claim, self._random = claim, Random(0)
         self._sampler = Sampler(claim, self._random)
         self._passed = 0  # tests on which `before` was defined
@@ -82,9 +84,10 @@ class _Check:
         return Verdict("tested", f"it holds on {self._passed} inputs{rounding}; {self._obstacle}")
 
     def _is_proved(self, shapes: Shapes) -> bool:
-        """Under fast-math the proof is on the real numbers. If that fails, the bits may agree."""
+        """Under fast-math the proof is on the real numbers, and comes before any test, which
+        rounding may upset."""
         claim = self._claim
-        if not claim.is_approximate:  # else a proof overrules a test that rounding has upset
+        if self._tests_first and not claim.is_approximate:
             self._test([shapes], _FIRST_TESTS)
         try:
             return self._solve(shapes, reals=claim.is_approximate)
@@ -241,5 +244,6 @@ def _is_beyond_rounding(a: Scalar, b: Scalar, summed: list[float], only_nans: bo
         return False
     if math.isnan(x) or math.isnan(y) or only_nans:
         return math.isnan(x) != math.isnan(y)
-    largest = max((term for term in summed if not math.isnan(term)), default=0)
+    least_normal = 2.0 ** (2 - 2 ** (a.term.sort().ebits() - 1))
+    largest = max([least_normal, *(term for term in summed if not math.isnan(term))])
     return abs(x - y) > max(math.sqrt(epsilon) * max(abs(x), abs(y)), 64 * epsilon * largest)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from tilesat.ir.ops.arith import FLOAT_PREDICATES, INTEGER_PREDICATES
+from tilesat.rules.forms import flag_names
 
 PREDICATES = {"arith.cmpi": INTEGER_PREDICATES.split(), "arith.cmpf": FLOAT_PREDICATES.split()}
 _DEEPEST = 6
@@ -27,7 +28,8 @@ def formula(value: SSAValue, depth: int = _DEEPEST) -> str:
     if not depth:
         return "…"
     operands = (formula(operand, depth - 1) for operand in op.operands)
-    return call(_name(op), operands) + (f"#{value.index}" if len(op.results) > 1 else "")
+    flags = f"<{', '.join(sorted(found))}>" if (found := flag_names(op.properties)) else ""
+    return call(_name(op) + flags, operands) + (f"#{value.index}" if len(op.results) > 1 else "")
 
 
 def call(name: str, operands: Iterable[str]) -> str:

@@ -112,20 +112,22 @@ class Session:
     def finish(
         self, keep: Iterable[str] | None, also: Iterable[str] | None
     ) -> tuple[dict[str, Table], dict[str, int]]:
-        """The tables, and how often each rule matched."""
+        """The tables, and how often each rule matched, in the order of their first matches."""
         run = self._run
         keep = keep if also is None else [*run.constructors, *also]
         records = filter(tracing.is_record, run.relations)
         tables = run.freeze(None if keep is None else [*keep, *records])
-        matches = {name: run.matches[name] for name in run.rules}
-        for number, name in enumerate(self._added):
-            if name:
-                matches[name] = matches.get(name, 0) + run.matches[_added_name(number)]
+        names = {name: name for name in run.rules}
+        names |= {_added_name(number): name for number, name in enumerate(self._added) if name}
+        matches: Counter[str] = Counter()
+        for key in dict.fromkeys([*run.matches, *names]):
+            if key in names:
+                matches[names[key]] += run.matches[key]
         run.uses += 1
         if self._kept_as and run.uses < _MOST_USES:
             run.execute("(pop)")
             _IDLE[self._kept_as] = run
-        return tables, matches
+        return tables, dict(matches)
 
 
 def _added_name(number: int) -> str:
@@ -167,7 +169,9 @@ class _Run:
                 raise
             raise rulebook.rule_error(", ".join(self.user_files), error) from None
         report: bindings.RunReport = output.report
-        self.matches.update(report.num_matches_per_rule)
+        self.matches.update(
+            {rule: n for rule, n in sorted(report.num_matches_per_rule.items()) if n}
+        )
         return bool(report.updated)
 
     def load(self, facts: Mapping[str, str]) -> None:

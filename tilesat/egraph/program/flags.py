@@ -1,6 +1,6 @@
 """The properties of scalar ops, as the name and the flags of a node, and back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any, cast
 
@@ -43,8 +43,8 @@ def properties(name: str, flags: int) -> tuple[str, dict[str, Attribute]]:
     return op, found
 
 
-def names(flags: int) -> list[str]:
-    return [name for name, bit in _BITS.items() if flags & bit]
+def number(names: Iterable[str]) -> int:
+    return sum(_BITS[name] for name in names)
 
 
 def every_property(name: str, flags: int) -> tuple[str, dict[str, Attribute]]:

@@ -16,6 +16,7 @@ from xdsl.ir import Attribute
 from tilesat.analysis.indices import signed, width_of
 from tilesat.ir.shapes import element_type
 
+FLOAT_NAMES = {"0": 0.0, "-0": -0.0, "1": 1.0}  # the numbers that rules can ask `Float` for
 _FLOATS: dict[str, Any] = {"f16": np.float16, "f32": np.float32, "f64": np.float64}
 _ORDER: dict[str, Callable[[Any, Any], Any]] = {
     name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")

@@ -11,7 +11,7 @@ from tilesat.egraph.engine.graph import Graph, Row
 from tilesat.egraph.engine.run import Budget, Facts, Lookup, saturate
 from tilesat.egraph.program import flags
 from tilesat.egraph.program.cells import Cells
-from tilesat.egraph.program.folding import bits_of, fold
+from tilesat.egraph.program.folding import FLOAT_NAMES, bits_of, fold
 from tilesat.egraph.program.nodes import ANYWHERE, BOOL, INDEX, Tables
 from tilesat.egraph.program.pairs.answers import Pairs
 from tilesat.egraph.program.structures import Structures
@@ -23,11 +23,13 @@ from tilesat.rules import entries
 from tilesat.rules.patterns import Rule
 
 _FOLDING_ROUNDS = 8  # a longer chain of new constants is left to the next pass, which seeds it
-_FLOATS = {"0": 0.0, "-0": -0.0, "1": 1.0}
 _SEALED = ("linalg.", "vector.mask")  # their regions say what the op means, and must not change
-_READ = ("home", "Floor", "Single")
+_READ = ("home", "Floor", "Single", "Unswitch", "PeelFirst", "PeelLast", "Unroll", "Inline")
 # Our rules come to an end by themselves. A user's may not, and so they get a budget of nodes.
-_OUR_FAMILIES = ("arithmetic", "branches", "forall", "forward", "hoist", "loops", "promote")
+_OUR_FAMILIES = (
+    *("arithmetic", "branches", "forall", "forward", "hoist"),
+    *("induction", "loops", "promote", "restructure"),
+)
 _FEWEST_NODES, _NODES_FOR_EACH_INPUT = 20_000, 12
 
 
@@ -80,7 +82,7 @@ def _general_facts(tables: Tables, options: Options) -> dict[str, list[Row]]:
         "Float": [
             (number, name, bits)
             for number, type in enumerate(tables.types.items)
-            for name, value in _FLOATS.items()
+            for name, value in FLOAT_NAMES.items()
             if (bits := bits_of(value, element_type(type))) is not None
         ],
     }

@@ -6,9 +6,10 @@ from xdsl.dialects.builtin import NoneAttr, TensorType
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilesat.analysis.effects import has_static_shape
-from tilesat.analysis.indices import width_of
+from tilesat.analysis.indices import signed, width_of
 from tilesat.egraph.program import polynomials
-from tilesat.egraph.program.folding import fold
+from tilesat.egraph.program.folding import bits_of, fold
+from tilesat.egraph.program.horner import Horner, is_sum
 from tilesat.egraph.program.nodes import BOOL, Nodes
 from tilesat.egraph.program.places import is_plain
 from tilesat.egraph.program.polynomials import Polynomial
@@ -95,9 +96,11 @@ class Scalars:
         if any(defined.get(operand, ("",))[0] == "Bin" for operand in operands):
             self._nodes.fact("in-Regroups", id)
             self.regrouped.add(id)
+        type = self._types.number(result.type)
+        if is_sum(name) and id in self.regrouped:
+            self._offer_horner(id, result, type)
         if name not in polynomials.OPS:
             return
-        type = self._types.number(result.type)
         a, b = map(self._polynomial, operands)
         expanded = polynomials.combine(name, a, b, width_of(result.type))
         if expanded is None:
@@ -108,6 +111,22 @@ class Scalars:
         users = [use.operation for use in result.uses]
         if len(users) != 1 or users[0].name not in polynomials.OPS:
             self._offer(id, type)
+
+    def _offer_horner(self, id: int, result: SSAValue, type: int) -> None:
+        user = result.get_user_of_unique_use()
+        if user is not None and is_sum(user.name):  # only the whole sum is offered it
+            return
+        horner, element = Horner(self._nodes.defined, id), element_type(result.type)
+        one = signed(1, width_of(element)) if is_integer(element) else bits_of(1.0, element)
+        if not horner.has_powers or one is None:
+            return
+
+        def compute(name: str, flags: int, a: int, b: int) -> int:
+            return self.compute(name, type, 0 if is_integer(element) else flags, a, b)
+
+        nested = horner.build(compute, self.constant(type, one))
+        if nested is not None and nested != id:
+            self._nodes.fact("in-Horner", id, horner.flags, nested)
 
     def _polynomial(self, id: int) -> Polynomial:
         if id in self.known:
@@ -120,9 +139,13 @@ class Scalars:
         if expanded is None or expanded.ops_needed() >= expanded.size or id in self._offered:
             return
         self._offered.add(id)
+        self._nodes.fact("in-Normal", id, self.expand(expanded, type))
+
+    def expand(self, polynomial: Polynomial, type: int) -> int:
+        """The node that computes a polynomial term by term."""
         home, total = self._nodes.home, None
         # Outer values come first, so that their part of the sum can be hoisted.
-        order = sorted(expanded.terms.items(), key=lambda t: (self._nodes.deepest(*t[0]), t[0]))
+        order = sorted(polynomial.terms.items(), key=lambda t: (self._nodes.deepest(*t[0]), t[0]))
         if order and order[0][0] == () and len(order) > 1:
             order[:2] = order[1], order[0]
         leader = next((term for term in order if term[1] != -1 or not term[0]), None)
@@ -141,4 +164,4 @@ class Scalars:
                 total = self.compute(
                     "arith.subi" if is_negated else "arith.addi", type, 0, left, term
                 )
-        self._nodes.fact("in-Normal", id, self.constant(type, 0) if total is None else total)
+        return self.constant(type, 0) if total is None else total

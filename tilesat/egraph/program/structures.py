@@ -13,6 +13,7 @@ from tilesat.egraph.program.memory import Carried
 from tilesat.egraph.program.nodes import BOOL, INDEX
 from tilesat.egraph.program.outline import Scope, Statement, last_position
 from tilesat.egraph.program.places import Part, part_of
+from tilesat.egraph.program.recurrences import Counted
 from tilesat.egraph.program.scalars import is_scalar
 from tilesat.egraph.program.totality import erases
 from tilesat.egraph.program.translation import Translation
@@ -178,9 +179,8 @@ class Structures(Translation):
                 break
             conditions.append(self.scalars.compute("arith.cmpi slt", BOOL, 0, lower, upper))
             if is_droppable:
-                nodes.fact(
-                    "in-Range", s, dimension, lower, upper, cast(int, self._bound(loop.step))
-                )
+                bounds = lower, upper, cast(int, self._bound(loop.step))
+                nodes.fact("in-Range", s, dimension, *bounds)
         if loops.is_unsigned(statement.op):
             conditions = [self.scalars.compute("arith.cmpi ult", BOOL, 0, *statement.operands[:2])]
         elif not ranges:
@@ -193,6 +193,9 @@ class Structures(Translation):
             nodes.fact("in-Runs", s, runs)
         if is_droppable and ranges:
             nodes.fact("Rank", s, len(ranges))
+            type = _block(statement.arms[0]).args[0].type
+            if statement.form == "for" and is_scalar(type):
+                self.counted[s] = Counted(s, nodes.tables.types.number(type), *bounds, runs)
 
     def _extreme(self, name: str, bounds: tuple[Bound, ...]) -> int | None:
         first, *rest = map(self._bound, bounds)

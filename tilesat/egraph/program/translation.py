@@ -10,9 +10,11 @@ from xdsl.ir import Block, OpResult, SSAValue
 
 from tilesat.analysis.indices import Indices
 from tilesat.egraph.program.cells import Access, Cells, kept_dimensions
+from tilesat.egraph.program.loop_facts import LoopFacts
 from tilesat.egraph.program.memory import Carried, Memory
 from tilesat.egraph.program.nodes import INDEX, Nodes, Tables
 from tilesat.egraph.program.outline import Outline, Point, Scope, Statement, Step, last_position
+from tilesat.egraph.program.recurrences import Counted
 from tilesat.egraph.program.scalars import Scalars
 from tilesat.egraph.program.totality import is_total
 from tilesat.egraph.program.values import Values
@@ -51,6 +53,8 @@ class Translation(ABC):
         self.memory = Memory(self.nodes, self.outline, indices, cells)
         self.ids: dict[SSAValue, int] = {}
         self.roots: list[int] = []
+        self.counted: dict[int, Counted] = {}  # the `for` loops on integers whose ranges have nodes
+        self._cells = cells
         self._outer: dict[int, SSAValue] = {}
         self._given: dict[int, int] = {}
         self._scope_of: dict[int, int] = {}  # where a node is first computed
@@ -64,6 +68,9 @@ class Translation(ABC):
         root = self.outline.root
         self.foresee(root.entry)
         self.arm(root, [])
+        if self.outline.statements:
+            facts = LoopFacts(self.outline, self.nodes, self.scalars, self.ids)
+            facts.add(self.counted, self._cells.aliases.symbols)
         for point in self.outline.points.values():
             self.foresee(point)
         block = cast(Block, root.block)

@@ -74,6 +74,10 @@ def blocked(unit: Unit) -> list[Decision]:
     return _listed(decisions())
 
 
+def restructured(op: Operation, what: str, rule: str) -> Decision:
+    return _decision(op, what, rules=[rule])
+
+
 def abandoned(block: Block) -> Decision:
     why = "is left as it was, since no order was found for the program that was extracted"
     return _decision(cast(Operation, block.parent_op()), why, blocked=True)

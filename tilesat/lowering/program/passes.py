@@ -1,9 +1,10 @@
 """The `program` graph from end to end: grow it, extract from it, and rewrite the module."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum, auto
+from enum import IntEnum, auto
 from typing import cast
 
 from xdsl.dialects.builtin import ModuleOp
@@ -14,7 +15,6 @@ from tilesat.egraph.engine.graph import Graph
 from tilesat.egraph.program.saturation import Program, grow
 from tilesat.egraph.program.translation import Unit
 from tilesat.errors import Error, InputError
-from tilesat.extract import estimate
 from tilesat.extract.estimate import Prices
 from tilesat.extract.program.candidates import Candidates
 from tilesat.extract.program.classes import Classes, Member
@@ -27,20 +27,21 @@ from tilesat.lowering.program import decisions as report
 from tilesat.lowering.program.copies import protect_tensors
 from tilesat.lowering.program.libraries import Libraries
 from tilesat.lowering.program.placement import Placement
+from tilesat.lowering.program.restructuring import Offers, take
 from tilesat.lowering.program.unit import Draft, draft
 from tilesat.options import Options
 from tilesat.rules import entries
 from tilesat.rules.patterns import Rule
 from tilesat.rules.reading import active_rules
 
-_PASSES = 5
+_PASSES = 5  # of one function in a row, with no loop restructured in between
+_ALL_PASSES = 16
 _ATTEMPTS = 6  # at one unit, each without the nodes that the last could not place
 
 
 @dataclass(frozen=True)
 class Simplified:
     module: ModuleOp
-    saved: float  # predicted cycles that the round took off
     graphs: tuple[Graph, ...]
     decisions: tuple[Decision, ...]
 
@@ -65,7 +66,7 @@ def simplify(
         verified(module)
     blocked = [decision for found in passes.blocked.values() for decision in found]
     decisions = (*passes.decisions, *blocked, *extraction.decisions())
-    return Simplified(module, passes.saved, tuple(passes.graphs), decisions)
+    return Simplified(module, tuple(passes.graphs), decisions)
 
 
 def verified(module: ModuleOp) -> ModuleOp:
@@ -86,12 +87,12 @@ class _Passes:
         self.decisions: list[Decision] = []
         self.blocked: dict[Operation, list[Decision]] = {}
         self.rewritten: dict[Operation, None] = {}
-        self.saved = 0.0
+        self._in_a_row: Counter[Operation] = Counter()
 
     def run(self, owners: list[Operation], rules: Sequence[Rule]) -> None:
         """A function goes round again if its analyses would now see more: after a loop or a branch
         has gone, an address has become invariant, or an expression has taken another shape."""
-        for _ in range(_PASSES):
+        for _ in range(_ALL_PASSES):
             blocks = [block for op in owners for region in op.regions for block in region.blocks]
             if not blocks:
                 break
@@ -102,19 +103,27 @@ class _Passes:
     def _once(self, current: "_Pass", owners: list[Operation]) -> list[Operation]:
         """The owners that should go round again."""
         pending = set(owners)
-        again: dict[Operation, None] = {}
+        outcomes = dict.fromkeys(owners, _Outcome.KEPT)
+        offered, offers = Offers(current.program.graph), defaultdict(list)
         self.blocked.update((owner, []) for owner in owners)
         for unit, owner in [(u, _owner_of(u, pending)) for u in current.program.units]:
             self.blocked[owner] += report.blocked(unit)
-            outcome = current.improve(unit)
-            if outcome is not _Outcome.KEPT:
-                self.rewritten[owner] = None
-            if outcome is _Outcome.REVEALS_MORE:
-                again[owner] = None
+            offers[owner] += offered.of(unit)
+            outcomes[owner] = max(outcomes[owner], current.improve(unit))
         self.graphs.append(current.graph())
         self.decisions += current.decisions
-        self.saved += current.saved
-        return list(again)
+        again = []
+        for owner, outcome in outcomes.items():
+            self._in_a_row[owner] += 1
+            # An offer names ops of the input, so it is taken once the graph has nothing to change.
+            if outcome is _Outcome.KEPT and (taken := take(offers[owner], self._prices)):
+                self.decisions += taken
+                outcome, self._in_a_row[owner] = _Outcome.REVEALS_MORE, 0
+            if outcome is not _Outcome.KEPT:
+                self.rewritten[owner] = None
+                is_promising = outcome is _Outcome.REVEALS_MORE or bool(offers[owner])
+                again += [owner] * (is_promising and self._in_a_row[owner] < _PASSES)
+        return again
 
 
 def _owners(module: Operation) -> Iterator[Operation]:
@@ -139,7 +148,7 @@ def _owner_of(unit: Unit, owners: set[Operation]) -> Operation:
     return op
 
 
-class _Outcome(Enum):
+class _Outcome(IntEnum):
     KEPT = auto()
     REWRITTEN = auto()
     REVEALS_MORE = auto()  # rewritten so that another pass may find more
@@ -154,7 +163,6 @@ class _Pass:
         self._replaced: dict[SSAValue, SSAValue] = {}
         self._exported = Exported(program.tables)
         self.decisions: list[Decision] = []
-        self.saved = 0.0
 
     def graph(self) -> Graph:
         exported = self._exported
@@ -179,9 +187,6 @@ class _Pass:
             new.discard()
             return _Outcome.KEPT
         self.decisions += report.changes(unit, selection, new, self.program.graph)
-        self.saved += _gain(before, after) * estimate.frequency(
-            cast(Operation, block.first_op), self._prices.costs
-        )
         new.replace(block)
         self._replaced.update(new.exported)
         more = candidates.fate or _reveals_more(unit, selection, new)
