@@ -68,12 +68,17 @@ class Piece:
         return replaced(form, self._values)
 
     def cell(self, cell: Cell) -> Cell:
-        return Cell(cell.array, tuple(map(self.at, cell.indices)))
+        """One of the statement's cells, in terms of the free dims."""
+        return self._cells[cell]
+
+    @cached_property
+    def _cells(self) -> dict[Cell, Cell]:
+        return {c: Cell(c.array, tuple(map(self.at, c.indices))) for c in self.statement.cells}
 
     @cached_property
     def cells(self) -> tuple[Cell, ...]:
         """The one that it writes comes first."""
-        return tuple(dict.fromkeys(map(self.cell, self.statement.cells)))
+        return tuple(dict.fromkeys(self._cells.values()))
 
     @cached_property
     def hull(self) -> dict[int, Bounds]:

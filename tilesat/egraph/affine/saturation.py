@@ -79,7 +79,7 @@ class Answers:
             if is_open and not is_box:
                 for step in self.stepper.groupings(pieces, components):
                     yield from self._sequence("Groups", part, step)
-            if not is_open or self._tiles[part] or not _may_gain_from_fusion(pieces):
+            if not is_open or not _may_gain_from_fusion(pieces, bool(self._tiles[part])):
                 return
         may_cross = len(pieces) == 1 and is_heavy and not is_box and pieces[0].is_rectangular
         if may_cross and (crossed := self.stepper.crossed(pieces[0])):
@@ -101,14 +101,15 @@ class Answers:
     def _loops(self, part: int, pieces: Pieces, is_open: bool) -> Answer:
         """With `is_open` every legal loop and tile, and else only the first loop."""
         finder, tiles = RowFinder(pieces, self.dependences), self._tiles[part]
-        lead = finder.lead
+        lead, is_rectangular = finder.lead, all(map(finder.is_uniform, finder.lead.free))
         may_tile = is_open and len(lead.free) > 1 and len(tiles) < _MOST_TILES
         may_tile &= any(self._is_heavy(p.statement) and not p.is_edge for p in pieces)
         # Straight inside its own tile loop, a loop would only be that loop again.
         is_strip = tiles and tiles[-1].parts[0] == pieces and len(tiles[-1].before) == len(pieces)
         again = lead.tiled - tiles[-1].parents[lead].tiled if is_strip else ()
+        outermost = _outermost_in_memory(lead)
         for dim in (dim for dim in lead.free if dim not in again):
-            for row in self._rows(finder, dim, tiles if is_open and dim not in lead.tiled else ()):
+            for row in self._rows(finder, dim, tiles if is_open and dim == outermost else ()):
                 matters = self._options.threads > 1 or len(lead.free) == 1
                 is_parallel = matters and finder.is_parallel(row)
                 if (loop := self.stepper.loop(pieces, row, is_parallel)) is None:
@@ -119,6 +120,8 @@ class Answers:
                 if may_tile and dim not in lead.tiled and not row.is_wavefront:
                     tile = replace(self.stepper.tile(loop, row), across=self._across(tiles, loop))
                     is_cut = len(tile.parts[0]) > len(pieces)
+                    if not is_cut and not is_rectangular and not loop.is_parallel:
+                        continue
                     kind = "SkewsStrips" if row.skew else "CutsTriangle" if is_cut else "Strips"
                     yield from self._loop(kind, part, tile, (*tiles, tile))
                     if tile.across:
@@ -156,6 +159,14 @@ def _is_moving(row: Row, piece: Piece) -> bool:
     return any(isinstance(atom, int) for atom in piece.at(row.of(piece.statement)).terms)
 
 
-def _may_gain_from_fusion(pieces: Pieces) -> bool:
-    """Not if some of them have fewer loops, or are the edges of a tile."""
-    return len({len(p.free) for p in pieces}) == 1 and len({p.is_edge for p in pieces}) == 1
+def _outermost_in_memory(piece: Piece) -> int | None:
+    """Of the dims that are not tiled yet. Skews go in that order, so that rows stay long."""
+    walked = (dim for index in piece.statement.write.indices for dim in index.terms)
+    return next((dim for dim in walked if dim in piece.free and dim not in piece.tiled), None)
+
+
+def _may_gain_from_fusion(pieces: Pieces, is_in_tile: bool) -> bool:
+    """Not if some have fewer loops. Within a tile, only statements of one body share anything."""
+    if is_in_tile:
+        return len({(p.statement.place.loops, p.constraints) for p in pieces}) == 1
+    return len({len(p.free) for p in pieces}) == 1

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import islpy as isl
@@ -35,6 +35,7 @@ class Solver:
 
     def __init__(self) -> None:
         self._context = isl.Context()
+        self._half_space = cache(self._parse)  # parsing is the slow part
         self.points = cache(self._points)
         self._function = cache(lambda text: isl.Aff(text, context=self._context))
 
@@ -50,8 +51,11 @@ class Solver:
             self._context.set_max_operations(0)
 
     def _points(self, system: System, rank: int) -> Any:
-        holds = " and ".join(f"{spelled(form)} >= 0" for form in system)
-        text = f"{_parameters(system)}{{ [{_tuple('x', rank)}] : {holds} }}"
+        sides = (self._half_space(form, rank) for form in system or [Form()])
+        return reduce(isl.Set.intersect, sides)
+
+    def _parse(self, form: Form, rank: int) -> Any:
+        text = f"{_parameters([form])}{{ [{_tuple('x', rank)}] : {spelled(form)} >= 0 }}"
         return isl.Set(text, context=self._context)
 
     def is_empty(self, system: Sequence[Form]) -> bool:

@@ -106,11 +106,16 @@ class Kernel:
     noalias: bool = False
     refusal: str = ""  # why the op can only be left alone, if so
     overflowed_caches: int = 0  # how many levels are too small for the program's constants
+    capped: frozenset[int] = frozenset()  # dynamic, but never above their extent, and mostly at it
 
     @cached_property
     def dims(self) -> tuple[int, ...]:
         """The loops that run more than once."""
         return tuple(dim for dim, extent in enumerate(self.extents) if extent > 1)
+
+    @cached_property
+    def unbounded(self) -> frozenset[int]:
+        return self.dynamic - self.capped
 
     @cached_property
     def outputs(self) -> tuple[int, ...]:

@@ -1,12 +1,12 @@
 """Quick prices for the innermost code: one point of scalar code, and a box on vectors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
 from tilesat.egraph.affine import boxes
-from tilesat.egraph.affine.constraints import dims_of
+from tilesat.egraph.affine.constraints import Form, dims_of
 from tilesat.egraph.affine.reading import Cell
 from tilesat.egraph.affine.steps import Pieces
 from tilesat.egraph.tensors import scalars
@@ -28,12 +28,23 @@ class _Op(NamedTuple):
     load: float = 0.0
     store: float = 0.0
     cell: Cell | None = None
+    row: int | None = None  # the dim that walks along the cell's rows, element by element
+    is_held: bool = False  # it stays in a register along the dims that it lacks
 
 
-def _step_along(cell: Cell, dim: int) -> int | None:
-    """How many elements apart neighbours along `dim` are, or None if not in one row."""
-    *outer, last = [index.terms.get(dim, 0) for index in cell.indices] or [0]
-    return None if any(outer) or (last and not has_dense_rows(cell.array)) else last
+class _Box(NamedTuple):
+    ops: list[_Op]
+    summed: frozenset[int]
+    independent: frozenset[int]  # the dims that may run along the lanes
+    bytes: int  # of its widest element
+    chain: float
+    factors: list[frozenset[int]]  # the dims of each that is stored first
+
+
+def _row_dim(cell: Cell) -> int | None:
+    *outer, last = cell.indices or [Form()]
+    dims = (dim for dim in dims_of(last) if not any(dim in index.terms for index in outer))
+    return next((d for d in dims if abs(last.terms[d]) == 1 and has_dense_rows(cell.array)), None)
 
 
 class Bodies:
@@ -41,6 +52,8 @@ class Bodies:
         self._target, self._costs, self._fast_math = target, target.costs, fast_math
         self._ops = cache(self._list_ops)
         self.chain = cache(self._chain)
+        self.point = cache(self._point)
+        self._boxes = cache(self._describe)
 
     def _list_ops(self, pieces: Pieces, reciprocals: bool, factors: bool) -> list[_Op]:
         steps, written = boxes.merged(pieces, reciprocals)
@@ -48,13 +61,13 @@ class Bodies:
         stored = boxes.factors(steps, list(written), pieces[0].free) if factors else []
         for number, (step, dims) in enumerate(zip(steps, changes, strict=True)):
             if step.op == "read":
-                ops.append(_Op(dims, load=1, cell=step.data))
+                ops.append(_Op(dims, load=1, cell=step.data, row=_row_dim(step.data)))
             elif step.arguments and number not in stored and not self._is_fused(steps, step):
                 known = instruction(scalars.op_name(step.op))
                 ops.append(_Op(dims, known.multiplier, known.simple))
         for cell in written:
             dims = frozenset(dim for index in cell.indices for dim in dims_of(index))
-            ops.append(_Op(dims, store=1, cell=cell))
+            ops.append(_Op(dims, store=1, cell=cell, row=_row_dim(cell)))
         return ops
 
     def _is_fused(self, steps: Sequence[Step], step: Step) -> bool:
@@ -71,17 +84,17 @@ class Bodies:
             (min(multiplier, simple + 4) + simple + loads + stores) / target.issue_width,
         )
 
-    def point(self, pieces: Pieces, reciprocals: bool) -> float:
+    def _point(self, pieces: Pieces, reciprocals: bool) -> float:
         """The cycles of one iteration, if it waits for no other."""
         ops = self._ops(pieces, reciprocals, False)
         return self._cycles(*(sum(op[n] for op in ops) for n in (1, 2, 3, 4)))  # type: ignore[misc]
 
-    def _chain(self, pieces: Pieces, reciprocals: bool) -> float:
+    def _chain(self, pieces: Pieces, reciprocals: bool, is_box: bool = False) -> float:
         """The cycles from reading what the last iteration wrote to writing what the next reads."""
         steps, written = boxes.merged(pieces, reciprocals)
         arrays, ready = {cell.array for cell in written}, list[float]()
         for step in steps:
-            if step.op == "read" and step.data.array in arrays:
+            if step.op == "read" and (step.data in written if is_box else step.data.array in arrays):
                 ready.append(0.0 if step.data in written else self._costs.store_to_load)
             elif step.arguments:
                 latency = instruction(scalars.op_name(step.op)).latency * self._target.fma_latency
@@ -90,45 +103,55 @@ class Bodies:
                 ready.append(-math.inf)
         return max(0.0, *(ready[number] for number in written.values()))
 
+    def _describe(self, pieces: Pieces, reciprocals: bool, factors: bool) -> _Box:
+        ops, free = self._ops(pieces, reciprocals, factors), pieces[0].free
+        writes = [op for op in ops if op.store]
+        summed = frozenset(dim for op in writes for dim in free if dim not in op.dims)
+        element = pieces[0].statement.steps[-1].element
+        may_reorder = self._fast_math or not scalars.is_float(element)
+        widest = max(element_bytes(op.cell.array) for op in ops if op.cell)
+        steps, written = boxes.merged(pieces, reciprocals)
+        stored = boxes.factors(steps, list(written), free) if factors else []
+        return _Box(
+            [op._replace(is_held=not op.dims or op.cell in written) for op in ops],
+            summed,
+            frozenset(free) - (frozenset() if may_reorder else summed),
+            widest,
+            self.chain(pieces, reciprocals, is_box=True) if summed else 0.0,
+            [boxes.varying(steps)[number] for number in stored],
+        )
+
     def box(self, pieces: Pieces, size: Estimate, reciprocals: bool, factors: bool) -> float:
         """The cycles of all runs of a box, on the best vectors that `nests` is likely to find."""
-        ops, extents = self._ops(pieces, reciprocals, factors), size.extents
-        writes = [op for op in ops if op.store]
-        summed = {dim for op in writes for dim in extents if dim not in op.dims}
-        may_reorder = self._fast_math or not scalars.is_float(pieces[0].statement.steps[-1].element)
-        widest = max(element_bytes(op.cell.array) for op in ops if op.cell)
-        chain = self.chain(pieces, reciprocals) if summed else 0.0
-        points, costs = math.prod(extents.values()), self._costs
-
-        def on_vectors(along: int | None) -> float:
-            lanes = 1 if along is None else max(1, self._target.vector_bytes // widest)
-            counts = {d: math.ceil(n / lanes) if d == along else n for d, n in extents.items()}
-            slots, copying = [0.0] * 4, 0.0
-            for op in ops:
-                others = math.prod(n for d, n in counts.items() if d not in op.dims)
-                is_held = op.cell is not None and any(op.cell == each.cell for each in writes)
-                share = 1 / (
-                    others if is_held or not op.dims else min(others, costs.register_reuse)
-                )
-                if op.cell is not None and along is not None:
-                    if op.load and others >= 4 * costs.register_reuse and len(op.dims) > 1:
-                        copying += costs.copy_slots / others  # it may be packed
-                    elif _step_along(op.cell, along) not in (0, 1, -1):
-                        rows = (
-                            d
-                            for d in op.dims
-                            if _step_along(op.cell, d) == 1 and extents[d] >= lanes
-                        )
-                        slots[1] += share * (2 if op.load and any(True for _ in rows) else lanes)
-                        share *= 1 if op.load and slots[1] <= 2 else lanes
-                slots = [total + share * own for total, own in zip(slots, op[1:5], strict=True)]
-            free = math.prod(n for d, n in counts.items() if d not in summed or may_reorder)
-            step = max(self._cycles(*slots), chain / min(_ACCUMULATORS, free)) + copying
-            rows = points / extents[along] if along is not None else points / max(extents.values())
-            ends = costs.loop_entry * (1 + (along in summed)) / min(rows, costs.register_reuse)
-            return step * math.prod(counts.values()) + rows * ends
-
-        choices = [None, *(dim for dim in extents if dim not in summed or may_reorder)]
-        start = costs.kernel_start + costs.loop_entry * len(extents) + 2 * len(ops)
+        box, extents, costs = self._boxes(pieces, reciprocals, factors), size.extents, self._costs
+        start = costs.kernel_start + costs.loop_entry * len(extents) + 2 * len(box.ops)
         start += costs.allocation * (factors + (len(extents) > 2))
-        return size.runs * (min(map(on_vectors, choices)) + start)
+        for dims in box.factors:
+            held = box.bytes * math.prod(extents[dim] for dim in dims)
+            start += (2 + costs.write_back) * held / self._target.bandwidth(2 * held)
+        work = min(self._on_vectors(box, extents, dim) for dim in box.independent or [None])
+        return size.runs * (work + start)
+
+    def _on_vectors(self, box: _Box, extents: Mapping[int, float], along: int | None) -> float:
+        costs, lanes = self._costs, max(1, self._target.vector_bytes // box.bytes)
+        counts = {d: math.ceil(n / lanes) if d == along else n for d, n in extents.items()}
+        multiplier = simple = loads = stores = copying = 0.0
+        for op in box.ops:
+            others = math.prod([n for d, n in counts.items() if d not in op.dims])
+            share = 1 / (others if op.is_held else min(others, costs.register_reuse))
+            if along in op.dims and op.cell is not None:
+                if op.load and others >= 4 * costs.register_reuse and len(op.dims) > 1:
+                    copying += costs.copy_slots / others  # it may be packed
+                elif along != op.row and op.load and extents.get(op.row, 0) >= lanes:  # type: ignore[arg-type]
+                    simple += share * math.log2(lanes)  # it is transposed in registers
+                elif along != op.row:
+                    simple, share = simple + share * lanes, share * lanes
+            multiplier, simple = multiplier + share * op.multiplier, simple + share * op.simple
+            loads, stores = loads + share * op.load, stores + share * op.store
+        free = math.prod([counts[dim] for dim in box.independent])
+        step = max(self._cycles(multiplier, simple, loads, stores), box.chain / min(_ACCUMULATORS, free))
+        rounds = math.prod(counts.values())
+        if box.summed:  # each result is loaded and stored once, and its lanes may have to be added
+            results = rounds / math.prod([counts[dim] for dim in box.summed])
+            return (step + copying) * rounds + results * (costs.loop_exit + lanes * (along in box.summed))
+        return (step + copying) * rounds + rounds / counts.get(along, 1) * 2 * costs.loop_entry  # type: ignore[arg-type]

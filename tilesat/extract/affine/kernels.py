@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from itertools import product
 from typing import NamedTuple
 
 from tilesat.egraph.affine import boxes
 from tilesat.egraph.affine.constraints import Bounds, Form, replaced
+from tilesat.egraph.affine.pieces import end_of, start_of
 from tilesat.egraph.affine.reading import Cell
 from tilesat.egraph.tensors.access import axes
 from tilesat.egraph.tensors.sizes import Size
@@ -32,10 +34,25 @@ def first_of(dim: int, limits: Bounds) -> Size:
 
 
 def extent_of(dim: int, limits: Bounds) -> Size:
-    if len(limits.lower) == len(limits.upper) == 1 and limits.lower[0].terms[dim] == 1:
-        if (length := (limits.lower[0] + limits.upper[0]).static) is not None:
-            return Size(length + 1)
-    return Size.atom(Extent(dim))
+    is_single = len(limits.lower) == len(limits.upper) == 1
+    return Size(length) if is_single and (length := longest(dim, limits, {})) else Size.atom(Extent(dim))
+
+
+def longest(dim: int, limits: Bounds, tiles: Mapping[str, int]) -> int | None:
+    """The most values that a dim can take, inside tile loops of these names and sizes."""
+    ends = {end_of(name): Form.atom(start_of(name)) + size for name, size in tiles.items()}
+    pairs = (a + b for a, b in product(*limits) if a.terms[dim] == 1)
+    gaps = (gap.substitute(lambda atom: ends.get(atom) or Form.atom(atom)) for gap in pairs)
+    return min((gap.constant + 1 for gap in gaps if not gap.terms), default=None)
+
+
+def boxes_of(tree: Tree, tiles: Mapping[str, int]) -> Iterator[tuple[Tree, Mapping[str, int]]]:
+    """Each box, with the size of each tile loop around it."""
+    if tree.node.kind == "Box":
+        yield tree, tiles
+    own = {step.name: size for step, size in zip(tree.node.steps, tree.sizes, strict=False)}
+    for child in tree.children:
+        yield from boxes_of(child, {**tiles, **own})
 
 
 def jobs_of(

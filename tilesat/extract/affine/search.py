@@ -14,7 +14,7 @@ from tilesat.egraph.affine.constraints import Form, interval
 from tilesat.egraph.affine.reading import Array, Cell, Temporary
 from tilesat.egraph.tensors.scalars import type_named
 from tilesat.egraph.tensors.sizes import Size
-from tilesat.extract.affine.kernels import jobs_of
+from tilesat.extract.affine.kernels import boxes_of, jobs_of, longest
 from tilesat.extract.affine.nest import AffineNest
 from tilesat.extract.affine.temporaries import Axis, Storage, storages
 from tilesat.extract.affine.trees import Tree, sizes_of
@@ -140,31 +140,29 @@ class AffineSearch(Part):
             for array in self.nest.arrays
         }
         for storage in kept:
-            element, shape = (
-                storage.temporary.element,
-                tuple(size_of_axis(storage, a) for a in storage.axes),
-            )
+            element = storage.temporary.element
+            shape = tuple(size_of_axis(storage, axis) for axis in storage.axes)
             buffers[storage.temporary] = Buffer(element, shape, source=_stand_in(element, shape))
-        program, leaves = (
-            Program(tree, kept, buffers),
-            (t for t in tree.walk() if t.node.kind == "Box"),
-        )
+        program = Program(tree, kept, buffers)
         kernels = {
-            box: tuple(self._kernels(box, f"{self.name}_box{number + 1}", program))
-            for number, box in enumerate(dict.fromkeys(leaves))
+            box: tuple(self._kernels(box, tiles, f"{self.name}_box{number + 1}", program))
+            for number, (box, tiles) in enumerate(dict(boxes_of(tree, {})).items())
         }
         return replace(program, kernels=kernels)
 
-    def _kernels(self, box: Tree, name: str, program: Program) -> Iterator[Kernel]:
-        size = box.estimates[0]
+    def _kernels(
+        self, box: Tree, tiles: Mapping[str, int], name: str, program: Program
+    ) -> Iterator[Kernel]:
+        size, options = box.estimates[0], self.options
+        caps = {d: cap for d, b in size.piece.hull.items() if (cap := longest(d, b, tiles))}
+        caps = {dim: cap for dim, cap in caps.items() if 2 * size.extents[dim] > cap > 1}
+        rounded = {dim: 2 ** round(math.log2(extent)) for dim, extent in size.extents.items()}
         for job, dims in jobs_of(box, name, program.use):
-            call = call_of(job)
-            guesses = tuple(
-                max(_SMALLEST_GUESS, 2 ** round(math.log2(size.extents[d]))) for d in dims
-            )
-            threads = min(box.threads, self.options.threads)
+            call, threads = call_of(job), min(box.threads, options.threads)
+            guesses = tuple(caps.get(dim) or max(_SMALLEST_GUESS, rounded[dim]) for dim in dims)
+            capped = frozenset(loop for loop, dim in enumerate(dims) if dim in caps)
             search = self.context.searches.of_form(
-                call.form, self.options.fast_math, threads, 0, False, guesses
+                call.form, options.fast_math, threads, 0, False, guesses, capped
             )
             yield Kernel(job, call, search, size.runs)
 

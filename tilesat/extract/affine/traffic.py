@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tilesat.egraph.affine.constraints import dims_of
 from tilesat.egraph.affine.pieces import Piece
-from tilesat.egraph.affine.reading import Array, Temporary
+from tilesat.egraph.affine.reading import Array, Cell, Temporary
 from tilesat.egraph.tensors.scalars import bytes_of
 from tilesat.egraph.tensors.stages import strides_of
 from tilesat.extract.affine.estimates import Estimate
@@ -28,6 +28,7 @@ class _Walk(NamedTuple):
     array: Array
     axes: tuple[tuple[int, tuple[tuple[int, int], ...]], ...]  # spread, and each (dim, step)
     is_written: bool
+    bytes: int  # from one element of a row to the next
 
 
 def element_bytes(array: Array) -> int:
@@ -40,41 +41,45 @@ def has_dense_rows(array: Array) -> bool:
     return isinstance(array, Temporary) or (strides_of(array) or (1,))[-1] == 1
 
 
-@lru_cache(maxsize=2048)
-def _walks(piece: Piece) -> list[_Walk]:
-    groups: dict[object, list[tuple[int, ...]]] = {}
-    found = {}
-    for cell in piece.cells:
-        key = cell.array, *(index - index.constant for index in cell.indices)
-        groups.setdefault(key, []).append(tuple(index.constant for index in cell.indices))
-        spreads = [max(each) - min(each) for each in zip(*groups[key], strict=True)]
-        steps = [tuple((d, abs(i.terms[d])) for d in dims_of(i)) for i in cell.indices]
-        is_first = next(iter(groups)) == key
-        found[key] = _Walk(cell.array, tuple(zip(spreads, steps, strict=True)), is_first)
-    return list(found.values())
-
-
 class Traffic:
     def __init__(self, target: CpuTarget) -> None:
         self._target, self._costs = target, target.costs
+        self._walks = cache(self._list_walks)
         rates = [*(cache.bandwidth for cache in target.caches), target.memory_bandwidth]
         self._levels = [  # the room in each cache, and the cycles more for a byte that misses it
             (cache.size * target.costs.usable_cache, 1 / far - 1 / near)
             for cache, (near, far) in zip(target.caches, pairwise(rates), strict=True)
         ]
 
+    def _list_walks(self, piece: Piece) -> list[_Walk]:
+        groups: dict[tuple[Any, ...], list[Cell]] = {}
+        for cell in piece.cells:
+            key = cell.array, *(index - index.constant for index in cell.indices)
+            groups.setdefault(key, []).append(cell)
+        walks = []
+        for (array, *_), cells in groups.items():
+            axes = tuple(
+                (
+                    max(i.constant for i in indices) - min(i.constant for i in indices),
+                    tuple((dim, abs(indices[0].terms[dim])) for dim in dims_of(indices[0])),
+                )
+                for indices in zip(*(cell.indices for cell in cells), strict=True)
+            )
+            size = element_bytes(array) if has_dense_rows(array) else self._target.line_bytes
+            walks.append(_Walk(array, axes or ((0, ()),), not walks, size))
+        return walks
+
     def footprint(self, estimates: Sequence[Estimate]) -> Footprint:
         """The walks of one piece are taken to be apart, and those of two pieces to coincide."""
         line, largest = self._target.line_bytes, dict[Array, tuple[float, float]]()
         for each in estimates:
-            own: dict[Array, tuple[float, float]] = {}
-            for array, axes, is_written in _walks(each.piece):
-                extents, size = each.extents, element_bytes(array)
-                *outer, last = [
-                    1 + n + sum(s * (extents[d] - 1) for d, s in steps) for n, steps in axes
-                ] or [1]
-                rows = min(math.prod(outer), 4 * math.prod(extents.values()))
-                held = rows * (last * size + line - size if has_dense_rows(array) else last * line)
+            own, extents = dict[Array, tuple[float, float]](), each.extents
+            for array, axes, is_written, size in self._walks(each.piece):
+                rows = last = 1.0
+                for spread, steps in axes:
+                    rows *= last
+                    last = 1 + spread + sum([step * (extents[dim] - 1) for dim, step in steps])
+                held = rows * (last * size + line - size)
                 moved = held * (1 + self._costs.write_back * is_written) + rows * line
                 before = own.get(array, (0.0, 0.0))
                 own[array] = before[0] + held, before[1] + moved

@@ -17,7 +17,8 @@ from tilesat.extract.affine.traffic import Footprint, Traffic
 from tilesat.options import Options
 from tilesat.targets import cpu_target
 
-_FIRST_SIZES = (8, 32, 256)  # what each tile is tried at. The best tree's sizes are then refined.
+# What each tile is tried at; the best tree's sizes are then refined. Most register tiles divide them.
+_FIRST_SIZES, _LONG_TILE = (12, 48, 192), 1536
 _LARGEST_TILE = 4096
 _KERNEL_SHARE = 0.004  # of a nest's time: a kernel that saves less is not worth its compile
 
@@ -122,7 +123,7 @@ class _Search:
             return [self._sizes[node.steps[0]] if node.tiles else ()]
         longest = max(estimates.length(node.steps[0], each) for each in given)
         sizes = [size for size in _FIRST_SIZES if size < longest]
-        sizes += [_LARGEST_TILE // 4] * (longest > _LARGEST_TILE)
+        sizes += [_LONG_TILE] * (longest > _LARGEST_TILE)
         return list(product(sizes, *[_FIRST_SIZES[1:]] * (node.tiles - 1)))
 
     def _priced(

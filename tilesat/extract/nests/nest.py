@@ -46,7 +46,7 @@ def loop_sizes(kernel: Kernel, network: Network, tile: Tile, route: Route) -> di
             dim = int(network.subject[edge])
             unit = tile.sizes[dim] if network.kind[edge] == Kind.FORALL else inner[dim]
             inner[dim] = sizes[edge] = -(-int(network.size[edge]) // unit) * unit
-    outer = [inf if dim in kernel.dynamic else size for dim, size in enumerate(kernel.extents)]
+    outer = [inf if dim in kernel.unbounded else size for dim, size in enumerate(kernel.extents)]
     kept = {}
     for edge, size in reversed(sizes.items()):
         if size < outer[dim := int(network.subject[edge])]:

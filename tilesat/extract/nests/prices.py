@@ -179,7 +179,7 @@ class _Pricer:
             + repeats * self._copy(number)
             + 4 * self._costs.loop_entry * self._visits[boxes]
         )
-        for dim in dims & kernel.dynamic:  # a buffer needs a size that is known now
+        for dim in dims & kernel.unbounded:  # a buffer needs a size that is known now
             cut = [size for level in self._menu.sizes[1:3] for size in level.get(dim, ())]
             cycles[~np.isin(extents[:, dim], cut)] = np.inf
         return np.asarray(cycles)

@@ -71,9 +71,10 @@ class RegisterModel:
         size, lanes = tile.sizes[dim], tile.lanes
         count, left = divmod(self._kernel.extents[dim], size)
         whole = (dim, size, count)
-        if dim not in self._kernel.dynamic or size == 1:
+        is_whole = dim in self._kernel.capped and not left
+        if dim not in self._kernel.dynamic or size == 1 or is_whole:
             return [whole, (dim, left, 1)] if left else [whole]
         if dim != tile.vector:  # on average half a tile is left
-            return [whole, (dim, 1, size / 2)]
+            return [whole, (dim, 1, left if dim in self._kernel.capped else size / 2)]
         tail = (dim, lanes - 1, 1.0) if style.is_masked else (dim, 1, lanes / 2)
         return [whole, (dim, lanes, (size - lanes) / lanes / 2), tail]

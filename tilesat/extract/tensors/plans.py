@@ -343,9 +343,10 @@ class Planner:
             if (label := asked.get(job.name)) and pins.get(job.name, label[0]) == label[0]:
                 step = self._pinned_loop(jobs, end, users, pins, label)
             elif job.name not in pins and (loop := self._best_loop(jobs, end, users, pins)):
+                loops = [loop, *loop.taller()]
                 for each in loop.jobs:
-                    offers[each.name].append(loop.label)
-                step = self._tiled(loop)
+                    offers[each.name] += [other.label for other in loops]
+                step = min(map(self._tiled, loops), key=lambda step: step.cost)
                 step = step if step.cost < sum(alone(each).cost for each in loop.jobs) else None
             steps.append(step or alone(job))
             end -= len(steps[-1].kernels)

@@ -34,8 +34,9 @@ class Searches:
         constant_bytes: int,
         is_small: bool,
         guesses: tuple[int, ...] = (),
+        capped: frozenset[int] = frozenset(),
     ) -> Schedules:
-        """`guesses` has the likely extent of each loop, for those that are dynamic."""
+        """`guesses` has the likely extent of each loop, if dynamic. The `capped` have no more."""
         options = replace(self._options, fast_math=fast_math, threads=threads)
         values = Block(arg_types=form.parameter_types()).args
         op = cast(Structured, structured(generic_of(form, values)))
@@ -47,6 +48,6 @@ class Searches:
             extents = (
                 guesses[d] if d in kernel.dynamic else n for d, n in enumerate(kernel.extents)
             )
-            kernel = replace(kernel, extents=tuple(extents))
+            kernel = replace(kernel, extents=tuple(extents), capped=capped & kernel.dynamic)
         refusal = kernel.refusal or (TOO_SMALL if is_small else "")
         return self.of_kernel(replace(kernel, operands=operands, refusal=refusal))

@@ -156,6 +156,12 @@ class TileLoop:
         return replace(self, size=size) if 2 * size <= extent else None
 
 
+    def taller(self) -> list[TileLoop]:
+        """If rows are so long that few fit, a register tile's worth may still be better."""
+        is_worth = self.size < _REGISTER_ROWS < (self.extent.static or 0) // 2
+        return [replace(self, size=_REGISTER_ROWS)] if is_worth else []
+
+
 def loops_ending(
     jobs: Sequence[Job], end: int, dim: int, users: Mapping[Buffer, Sequence[int]]
 ) -> Iterator[TileLoop]:
