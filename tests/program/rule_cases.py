@@ -586,4 +586,77 @@ FLOATS = {
     ),
 }
 
+SQUARING = "%v = muli %a, %a; %v1 = xori %v, %y; yield %v1"
+SUM = "%e = int %i; %v = muli %e, %y; %v1 = {} %a, %v; yield %v1"
+QUADRATIC = (
+    "%sq = mul{t} {x}, {x}{f}; %p = mul{t} {a}, %sq{f}; %q = mul{t} {b}, {x}{f};"
+    "%s = add{t} %p, %q{f}; {r} = add{t} %s, {a}{f}"
+)
+REALS = {"t": "f", "x": "%u1", "a": "%u2", "b": "%f3", "r": "%g"}
+WHOLES = {"t": "i", "x": "%x", "a": "%y", "b": "%k3", "r": "%r", "f": ""}
+SIDES = "%v = if %t1 -> i32 { %p = muli %a, %a; yield %p : i32 } else { %p = xori %a, %y; yield %p : i32 }"
+FIRST, LAST = (f"%t1 = cmpi eq, %i, {edge} : index; {SIDES}; yield %v" for edge in ("%c0", "%last"))
+LAST_OF_N = "%last = subi %n, %c1 : index;"
+OVER_ARRAYS = (
+    "for %i to %n {{ %t1 = cmpi eq, %i, {} : index; if %t1 {{ store %x, %B[%i] }};"
+    "for %j to %m {{ store %y, %A[%j] }} }}"
+)
+LOOP_RULES = {
+    "horner": Case(
+        QUADRATIC.format(**WHOLES), "muli 2", [WHOLE + QUADRATIC.format(**REALS, f="")], "factor"
+    ),
+    "float-horner": Case(
+        WHOLE + QUADRATIC.format(**REALS, f=fast("reassoc")),
+        "mulf 2",
+        [WHOLE + QUADRATIC.format(**REALS, f="")],
+        "float-factor",
+    ),
+    "closed-form": Case(carry(SUM.format("addi")), "for 0", [carry(SUM.format("xori"))]),
+    "carried-from-counter": Case(
+        "%z1 = for %i to %n iter_args(%a = %c0) -> index { store %x, %B[%a];"
+        "%v = addi %a, %c1 : index; yield %v : index }",
+        "for= 0, addi 0",
+        [carry(SQUARING)],
+    ),
+    "strength-reduction": Case(
+        carry(SUM.format("xori")), "muli* 0", [loop("%e = int %i; %v = muli %e, %y")]
+    ),
+    "merge-equal-loops": Case(
+        f"{carry(SQUARING).replace('%r', '%z1')}; {carry(SQUARING).replace('%r', '%z2')};"
+        "%r = muli %z1, %z2",
+        "for 1",
+        [f"{carry(SQUARING, '%y').replace('%r', '%z1')}; {carry(SQUARING, '%z1')}"],
+    ),
+    "unswitch": Case(
+        carry(SIDES.replace("%t1", "%c") + "; yield %v"),
+        "if* 0",
+        [
+            carry(f"%t1 = cmpi slt, %a, %y; {SIDES}; yield %v"),
+            "%z1 = addi %x, %y overflow<nsw> : i32; %t1 = cmpi slt, %z1, %y;"
+            "%none = minsi %n, %c0 : index;" + carry(SIDES + "; yield %v", to="%none"),
+        ],
+    ),
+    "peel-first": Case(carry(FIRST), "if* 0", [OVER_ARRAYS.format("%c0")]),
+    "peel-last": Case(LAST_OF_N + carry(LAST), "if* 0", [LAST_OF_N + OVER_ARRAYS.format("%last")]),
+    "unroll": Case(
+        carry(SQUARING, to="%c4"),
+        "for 0",
+        [
+            carry(SQUARING, to="%c9"),
+            carry(
+                "".join(f"%e{n + 1} = muli %e{n}, %a;" for n in range(20)).replace("%e0", "%y")
+                + "yield %e20",
+                to="%c8",
+            ),
+        ],
+    ),
+    "unroll-constants": Case(
+        carry(SQUARING.replace("%y", "%k5"), "%k3", "%c50"),
+        "for 0, muli 0",
+        [carry(SQUARING, "%k3", "%c50"), carry(SQUARING.replace("%y", "%k5"), "%k3", "%c5000")],
+    ),
+}
+IN_OTHER_TESTS = {"inline-call"}  # a case is one function, so see test_loop_rules.py
+
 CASES = HOISTING | LOOPS | BRANCHES | FORALL | FORWARDING | PROMOTION | INTEGERS | FLOATS
+CASES |= LOOP_RULES

@@ -7,35 +7,21 @@ from pathlib import Path
 import pytest
 
 import tilesat
-from tests.program.rule_cases import CASES
+from tests.program.rule_cases import CASES, IN_OTHER_TESTS
 from tests.support import shorthand
 from tests.support.random_programs import oracle
 from tests.support.random_programs.compare import unshared
 from tilesat.egraph.engine import rulebook
+from tilesat.proofs.egglog import read_rules, written
 
-PRIMITIVES = {"<", "<=", ">", "!=", "max", "&", "+", "-"}
+PRIMITIVES = {"<", "<=", ">", "!=", "max", "&", "+", "-", "*"}
 # These only bound growth, so that removing one makes nothing wrong. test_growth.py covers them.
-BUDGETS = (["<", "times", "16"], ["Regroups", "x"], ["Regroups", "y"])
-
-
-def expressions(text):
-    stack = [[]]
-    for token in re.findall(r'"[^"]*"|[()]|[^\s()]+', re.sub(r";.*", "", text)):
-        if token == "(":
-            stack.append([])
-        else:
-            item = stack.pop() if token == ")" else token
-            stack[-1].append(item)
-    return stack[0]
-
-
-def written(expression):
-    return expression if isinstance(expression, str) else f"({' '.join(map(written, expression))})"
+BUDGETS = (["<", "times", 16], ["Regroups", "x"], ["Regroups", "y"])
 
 
 def variables(expression, bound_only=False):
-    if isinstance(expression, str):
-        return {expression} if re.fullmatch(r"[a-z]+", expression) else set()
+    if not isinstance(expression, list):
+        return {expression} if re.fullmatch(r"[a-z][a-z-]*", str(expression)) else set()
     if bound_only and expression[0] in PRIMITIVES:
         return set()
     return set().union(*(variables(item, bound_only) for item in expression[1:]))
@@ -44,23 +30,12 @@ def variables(expression, bound_only=False):
 @cache
 def definitions():
     """For each rule that can be switched: its facts, and what its actions need of them."""
-    found = {}
-    for source in rulebook.sources("program"):
-        for kind, *parts in expressions(source.text):
-            options = {
-                key: parts[i + 1]
-                for i, key in enumerate(parts)
-                if key in (":name", ":ruleset", ":when")
-            }
-            if kind in ("rule", "rewrite") and options[":ruleset"] not in rulebook.FIXED:
-                facts = (
-                    parts[0]
-                    if kind == "rule"
-                    else [["=", "it", parts[0]], *options.get(":when", [])]
-                )
-                needed = variables(["", *parts[1]] if kind == "rule" else parts[1])
-                found[options[":name"].strip('"')] = facts, needed & variables(["", *facts])
-    return found
+    rules = [rule for source in rulebook.sources("program") for rule in read_rules(source.text)]
+    return {
+        rule.name: (rule.query, variables(["", *rule.actions]) & variables(["", *rule.query]))
+        for rule in rules
+        if rule.family not in rulebook.FIXED
+    }
 
 
 def mutants(rule):
@@ -83,7 +58,7 @@ def fired(rule):
 
 
 def test_every_rule_has_a_case():
-    assert set(CASES) == set(definitions())
+    assert set(CASES) | IN_OTHER_TESTS == set(definitions())
 
 
 @pytest.mark.parametrize("rule", CASES)

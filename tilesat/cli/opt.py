@@ -14,6 +14,7 @@ from tilesat.cli import inputs
 from tilesat.cli.outputs import emit, emit_json, note
 from tilesat.cli.overwriting import require_ours, write_folder
 from tilesat.errors import Infeasible, InputError
+from tilesat.ir.limits import deep_stack
 from tilesat.ir.reading import split_input
 from tilesat.text import write_bytes
 
@@ -67,12 +68,31 @@ def _text(best: Candidate, args: Namespace) -> str:
 
         return llvm_text(best._output.module, best._space._options)
 
+    if args.emit == "transform":
+        return _transform(best)
+
     from tilesat.explain import egraphs
 
     graph = egraphs.serialize(best._space._saturated.graphs, args.graph)
     if args.emit == "dot" or (args.output and args.output.suffix.lower() in (".dot", ".gv")):
         return egraphs.to_dot(graph)
     return json.dumps(graph) + "\n"
+
+
+@deep_stack()
+def _transform(best: Candidate) -> str:
+    from tilesat.extract.tensors.search import CpuSearch
+    from tilesat.lowering.tensors.forced_search import ForcedTiling
+    from tilesat.lowering.transform.payload import Payload
+    from tilesat.lowering.transform.plans import script_for, script_for_forced
+
+    space, search = best._space, best._space._saturated.search
+    if not isinstance(search, CpuSearch | ForcedTiling):
+        raise InputError("--emit transform needs a program for a cpu, and this one is PE code")
+    payload = Payload(space._source.parse(space._options), search.module)
+    if isinstance(search, ForcedTiling):
+        return payload.text(script_for_forced(search, payload))
+    return payload.text(script_for(best._chosen, payload))
 
 
 def _csl(best: Candidate) -> dict[str, str]:

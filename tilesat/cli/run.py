@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from tilesat.api import pipeline
+from tilesat.api.space import Candidate
 from tilesat.cli import inputs
+from tilesat.cli.blame import blame_check
 from tilesat.cli.outputs import emit, emit_json, note
-from tilesat.errors import Error
+from tilesat.errors import Error, InputError
 from tilesat.text import write_bytes
 from tilesat.tuning.bench import Bench, Program, Workload
 from tilesat.tuning.comparing import Outcome, computable, describe
@@ -26,6 +28,8 @@ def main(args: Namespace) -> None:
     # What the program itself prints must not get into the JSON.
     with Worker(Bench, stdout=2 if args.json else None) as worker:
         best = inputs.best(args)
+        if args.profile and pipeline.is_wse(best._space._options):
+            raise InputError("--profile needs a cpu target; --bench gives a wafer's cycles")
         workload = Workload.of(best._space, args.entry, arguments, args.sizes)
         if guesses := [*chain(*worker.call("load", workload))]:
             note(f"{', '.join(guesses)}; --arg and --sizes give other arguments")
@@ -34,15 +38,19 @@ def main(args: Namespace) -> None:
             worker.call("compile", Program.of(best))
             outcome = worker.call("run")
             if args.check:
-                difference = worker.call("check")
+                if difference := worker.call("check"):
+                    difference += blame_check(best, workload)
                 exact = worker.call("is_exact")
                 summary["check"] = {"passed": not difference, "exact": exact}
                 summary["check"]["difference"] = difference
-            if args.bench:
+            if args.bench or args.profile:
                 summary[pipeline.time_unit(best._space._options)] = worker.call("time")
+            if args.profile:
+                summary["kernels"] = _profile(best, workload, worker)
         except Failure as failure:
             hint = "; the arguments that were made up may not suit it" if guesses else ""
-            raise Error(f"{failure}{hint}") from None
+            blamed = blame_check(best, workload) if args.check else ""
+            raise Error(f"{failure}{blamed or hint}") from None
 
     if args.json:
         emit_json({"outputs": _listed(outcome), **summary})
@@ -54,6 +62,35 @@ def main(args: Namespace) -> None:
         archive = io.BytesIO()
         np.savez(archive, **outcome)
         write_bytes(args.output, archive.getvalue())
+
+
+def _profile(best: Candidate, workload: Workload, worker: Worker) -> list[dict[str, Any]]:
+    from tilesat.calibration.probes import hertz
+    from tilesat.targets import cpu_target
+    from tilesat.tuning.profiling import ENTRY, Profile
+
+    profile = Profile(best, workload.entry)
+    if profile.program is None:
+        return []
+    times = worker.call("profile", profile.program, ENTRY)
+    return [row._asdict() for row in profile.rows(times, cpu_target(workload.options), hertz())]
+
+
+def _table(kernels: list[dict[str, Any]], whole: float) -> str:
+    from tilesat.explain.tables import table_text
+
+    rows = [
+        {
+            "kernel": row["kernel"],
+            "lines": ", ".join(place.rpartition(":")[2] for place in row["lines"]),
+            "time": duration(row["seconds"], "seconds"),
+            "of all": f"{row['seconds'] / whole:.1%}",
+            "predicted": row["predicted"] and duration(row["predicted"], "seconds"),
+            "of peak": "" if (share := row["share_of_peak"]) is None else f"{share:.0%}",
+        }
+        for row in kernels
+    ]
+    return table_text(rows).rstrip() or "no op of the program runs as a kernel of its own"
 
 
 def _lines(outcome: Outcome, summary: dict[str, Any]) -> list[str]:
@@ -69,6 +106,8 @@ def _lines(outcome: Outcome, summary: dict[str, Any]) -> list[str]:
         lines.append(f"time: {duration(summary['seconds'], 'seconds')}")
     if "cycles" in summary:
         lines.append(f"time: {duration(summary['cycles'], 'cycles')}, modelled")
+    if "kernels" in summary:
+        lines += ["", _table(summary["kernels"], summary["seconds"])]
     return lines
 
 

@@ -42,12 +42,14 @@ def main(args: Namespace) -> None:
     counts = ", ".join(f"{count} {status}" for status, count in statuses.most_common())
     line = f"best of {len(best.trials)} trials ({counts}): {duration(best.measured, unit)}"
     models = space.best().config
+    untuned = "the choice with these records" if args.records else "the cost model's choice"
     if best.config == models:
-        line += "; it is the cost model's choice"
+        line += f"; it is {untuned}"
     elif best.untuned is not None:
-        line += f"; the cost model's choice took {duration(best.untuned, unit)}"
+        line += f"; {untuned} took {duration(best.untuned, unit)}"
     rows = [
-        {"knob": name, "tuned": str(value), "model": str(models[name])}
+        {"knob": name, "tuned": str(value), "model": str(models.get(name, ""))}
         for name, value in best.config.items()
+        if value != models.get(name) or not best.trials[0].alone  # a network has thousands
     ]
     emit(f"{line}\n" + (f"\n{table_text(rows)}" if rows else ""))

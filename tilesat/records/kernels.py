@@ -1,12 +1,13 @@
 """The kernels of a plan, as records, tuning and profiles see them."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from xdsl.ir import Operation
 
+from tilesat.analysis.structured import structured
 from tilesat.extract.affine.search import AffinePick
 from tilesat.extract.nests.pins import KNOB
 from tilesat.extract.nests.search import Schedule, Schedules
@@ -79,6 +80,8 @@ def _of_pick(pick: Pick) -> Iterator[Planned]:
             fused = [names.get(number, "") for number in (job.value, *job.inlined)]
             sources = [job.name, owner_of(job.name), *fused, *(other.name for other in job.joined)]
             ops = dict.fromkeys(origins[name].op for name in sources if name in origins)
+            if any(kernel.call.form.is_reduction) and (product := _reduction_behind(ops)):
+                ops = {product: None, **ops}
             yield Planned(
                 job.name,
                 kernel.search,
@@ -89,3 +92,15 @@ def _of_pick(pick: Pick) -> Iterator[Planned]:
                 step,
                 position >= len(step.kernels),
             )
+
+
+def _reduction_behind(ops: Iterable[Operation]) -> Operation | None:
+    """The nearest reduction that `ops` are or read. One that takes in a bias is named after it."""
+    pending = list(ops)
+    for op in pending:
+        if (view := structured(op)) and any(view.is_reduction):
+            return op
+        if view or op.name.startswith("tensor."):
+            makers = (value.owner for value in op.operands)
+            pending += [m for m in makers if isinstance(m, Operation) and m not in pending]
+    return None

@@ -31,6 +31,7 @@ from tilesat.tuning.comparing import Outcome
 _OWN_FAST_MATH = re.compile(r"fastmath<(?!none>)")
 _VALUE = re.compile(r"%[\w$.-]+")
 _TIMING_SECONDS = 0.25  # spent on one program, unless its fewest runs take longer
+_PROFILE_SECONDS = 0.5
 _FEWEST_RUNS = 3
 _RACE_ROUNDS, _RACE_SECONDS = 9, 0.04  # for one program in one round
 _QUICK_INPUT = 0.05  # seconds. A slower input program is checked on fewer sets of arguments.
@@ -136,10 +137,10 @@ class Bench:
         self._kernel = self._compiled(program)
         self._cycles: float | None = None
 
-    def _compiled(self, program: Program) -> Callable[..., Any]:
+    def _compiled(self, program: Program, entry: str | None = None) -> Callable[..., Any]:
         work = self._workload
         output = pipeline.reread(program.mlir, program.files, work.options)
-        return pipeline.compile_output(output, work.entry, work.options)
+        return pipeline.compile_output(output, entry or work.entry, work.options)
 
     def run(self) -> Outcome:
         """The results, and the arguments that the call changed."""
@@ -194,6 +195,16 @@ class Bench:
         if self._cycles is None:  # the simulator is slow, and counts the same each time
             self._run_program(self._arguments)
         return float(self._cycles or 0)
+
+    def profile(self, program: Program, entry: str) -> list[float]:
+        """The least seconds that each kernel took in a call of a program that counts them."""
+        kernel, arguments = self._compiled(program, entry), self._arguments.fresh()
+        totals, end = list[Any](), perf_counter() + _PROFILE_SECONDS
+        while len(totals) <= _FEWEST_RUNS or perf_counter() < end:
+            returned = kernel(*arguments)
+            totals.append(returned[-1] if isinstance(returned, tuple) else returned)
+            self._arguments.restore(arguments)
+        return list(map(float, np.diff(totals, axis=0).min(axis=0)))
 
     def race(self, programs: Sequence[Program]) -> list[list[float]]:
         """The seconds of each program in each round. In turns, all meet the same disturbances."""

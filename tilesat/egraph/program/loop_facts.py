@@ -55,7 +55,8 @@ class LoopFacts:
         recurrences = Recurrences(nodes, self._scalars, counted, types)
         for argument, result in zip(arguments[1:], loop.members, strict=True):
             theta = self._ids[argument]
-            if theta in types and (chain := recurrences.chain(theta, types[theta])):
+            chain = recurrences.chain(theta, types[theta]) if theta in types else None
+            if chain and any(increment.terms for increment in chain[1:]):
                 init = nodes.defined[theta][1][1]
                 nodes.fact("in-Closed", result, recurrences.after_loop(chain, types[theta], init))
                 if (computed := recurrences.from_counter(chain, types[theta])) is not None:

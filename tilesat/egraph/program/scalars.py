@@ -125,8 +125,12 @@ class Scalars:
             return self.compute(name, type, 0 if is_integer(element) else flags, a, b)
 
         nested = horner.build(compute, self.constant(type, one))
-        if nested is not None and nested != id:
-            self._nodes.fact("in-Horner", id, horner.flags, nested)
+        if nested is None or nested == id:
+            return
+        if is_integer(element):
+            self._nodes.fact("in-Horner", id, nested)
+        else:
+            self._nodes.fact("in-FloatHorner", id, horner.flags, nested)
 
     def _polynomial(self, id: int) -> Polynomial:
         if id in self.known:

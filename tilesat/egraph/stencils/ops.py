@@ -1,6 +1,6 @@
-"""What is known about each arithmetic op that a stencil may use on a PE."""
+"""What is known about each arithmetic op that a PE has."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -12,23 +12,25 @@ from xdsl.ir import Attribute, Operation
 @dataclass(frozen=True)
 class Arithmetic:
     numpy: str
-    """The NumPy function that gives the result, once converted to the result's type."""
+    """The function, of NumPy or else of run.py, that gives the result before it gets its type."""
     csl: str | None = None
     """The CSL for scalars. Without it, the operands must be constants."""
     builtin: str | None = None
-    """The DSD operation for whole columns. Without it, a column takes a loop over its points."""
+    """The DSD operation on f32. Without it, an array takes a loop or a @map over its points."""
     folds: bool = True
     """Whether NumPy's result is the op's own for all operands."""
     traps: bool = False
     masks: tuple[int, ...] = ()
     """The operands that are truth values. In a column these are 1.0 or 0.0."""
+    routine: str | None = None
+    """Its name among `Machine.routine_cycles`, if a PE does it in software."""
 
 
 COPY, MULTIPLY_ADD = "copy", "multiply-add"
 """Ops that the input has no name for. The second is `first + second * scalar`."""
 
 _CAST = Arithmetic("asarray", "@as({type}, {0})")
-_ZERO_IS = "({0} == {1} and @bitcast(u32, {%d}) == 0)"
+_ZERO_IS = "({0} == {1} and @bitcast({bits}, {%d}) == 0)"
 _COMPARISONS = {
     "==": ("equal", "eq", "oeq"),
     "!=": ("not_equal", "ne", "une"),
@@ -39,8 +41,16 @@ _COMPARISONS = {
 }
 
 
-def _pick(numpy: str, first_if: str) -> Arithmetic:
-    return Arithmetic(numpy, f"if ({first_if}) {{0}} else {{1}}", folds=False)
+_UNORDERED = {"ult": ">=", "ule": ">", "ugt": "<=", "uge": "<"}
+"""Each is true unless this comparison is."""
+
+
+def _pick(numpy: str, first_if: str, builtin: str | None = None) -> Arithmetic:
+    return Arithmetic(numpy, f"if ({first_if}) {{0}} else {{1}}", builtin, folds=False)
+
+
+def _routine(name: str, numpy: str | None = None, operands: str = "{0}") -> Arithmetic:
+    return Arithmetic(numpy or name, f"math.{name}_{{type}}({operands})", routine=name)
 
 
 ARITHMETIC = {
@@ -50,10 +60,15 @@ ARITHMETIC = {
     "arith.subf": Arithmetic("subtract", "{0} - {1}", "fsubs"),
     "arith.mulf": Arithmetic("multiply", "{0} * {1}", "fmuls"),
     "arith.negf": Arithmetic("negative", "-{0}", "fnegs"),
-    "math.absf": Arithmetic("absolute", "math.abs_f32({0})", "fabss"),
-    "arith.divf": Arithmetic("divide", "{0} / {1}"),
-    "math.sqrt": Arithmetic("sqrt", "math.sqrt_f32({0})"),
-    "arith.maximumf": _pick("maximum", "{0} != {0} or {0} > {1} or " + _ZERO_IS % 0),
+    "math.absf": Arithmetic("absolute", "math.abs_{type}({0})", "fabss"),
+    "arith.divf": Arithmetic("divide", "{0} / {1}", routine="div"),
+    **{f"math.{name}": _routine(name) for name in ("sqrt", "exp", "log", "sin", "cos", "tanh")},
+    **{f"math.{n}": Arithmetic(n, f"math.{n}_{{type}}({{0}})") for n in ("floor", "ceil")},
+    "math.rsqrt": Arithmetic("rsqrt", "1.0 / math.sqrt_{type}({0})", folds=False, routine="pow"),
+    "math.powf": _routine("pow", "power", "{0}, {1}"),
+    "math.fpowi": Arithmetic("power"),
+    "math.fma": Arithmetic("fma", "fused.multiply_add_{type}({0}, {1}, {2})", folds=False),
+    "arith.maximumf": _pick("maximum", "{0} != {0} or {0} > {1} or " + _ZERO_IS % 0, "fmaxs"),
     "arith.minimumf": _pick("minimum", "{0} != {0} or {0} < {1} or " + _ZERO_IS % 1),
     "arith.maxnumf": _pick("fmax", "{1} != {1} or {0} > {1}"),
     "arith.minnumf": _pick("fmin", "{1} != {1} or {0} < {1}"),
@@ -72,9 +87,13 @@ ARITHMETIC = {
     "arith.ori": Arithmetic("bitwise_or", "{0} | {1}"),
     "arith.xori": Arithmetic("bitwise_xor", "{0} ^ {1}"),
     **{f"arith.{name}": _CAST for name in ("sitofp", "fptosi", "index_cast", "extsi", "trunci")},
-    **{f"arith.{name}": Arithmetic("asarray") for name in ("extf", "truncf")},
-    **{f"math.{name}": Arithmetic(name) for name in ("exp", "log", "sin", "cos", "tanh")},
-    **{f"math.{name}": Arithmetic("power") for name in ("powf", "fpowi")},
+    "arith.extf": replace(_CAST, builtin="fh2s"),
+    "arith.truncf": replace(_CAST, builtin="fs2h"),
+    **{f"arith.{name} i1": replace(_CAST, masks=(0,)) for name in ("uitofp", "extui")},
+    **{
+        f"arith.cmpf {name}": Arithmetic(name, f"!({{0}} {sign} {{1}})", folds=False)
+        for name, sign in _UNORDERED.items()
+    },
     **{
         name: Arithmetic(numpy, f"{{0}} {sign} {{1}}")
         for sign, (numpy, integer, real) in _COMPARISONS.items()
@@ -87,7 +106,7 @@ PREDICATES = {
     "arith.cmpf": arith.CMPF_COMPARISON_OPERATIONS,
 }
 
-CSL_TYPES = {"f32": "f32", "i1": "bool", "i16": "i16", "i32": "i32"}
+CSL_TYPES = {"f32": "f32", "f16": "f16", "i1": "bool", "i16": "i16", "i32": "i32"}
 CSL_TYPES |= {"index": "i32", "i64": "wide.Integer"}  # once csl/writing/widths.py has chosen
 
 
@@ -100,8 +119,14 @@ def key_of(op: Operation) -> str:
     return op.name
 
 
+def builtin_for(key: str, type_: Attribute) -> str:
+    """The DSD operation of an op that has one, for a result of that type."""
+    builtin = cast(str, ARITHMETIC[key].builtin)
+    return f"{builtin[:-1]}h" if str(type_) == "f16" else builtin
+
+
 def gives_mask(key: str) -> bool:
-    return key.startswith("arith.cmp") or key.endswith(" i1")
+    return key.startswith("arith.cmp") or key in ("arith.andi i1", "arith.ori i1", "arith.xori i1")
 
 
 def constant_of(op: arith.ConstantOp) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from xdsl.dialects import arith, func, llvm, stencil
-from xdsl.dialects.builtin import ModuleOp, f32
+from xdsl.dialects.builtin import ModuleOp, f16, f32
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 
 from tilesat.analysis.aliases import is_buffer, roots
@@ -88,7 +88,7 @@ class Program:
         for argument in self.function.args:
             self._read_argument(argument)
         for op in self.function.body.walk():
-            if isinstance(op.parent_op(), stencil.ApplyOp) or self._is_timing(op):
+            if isinstance(op.parent_op(), stencil.ApplyOp) or timers.is_timing(op):
                 continue
             for value in (*op.operands, *op.results):
                 self._note_field(value, op)
@@ -114,23 +114,6 @@ class Program:
                 f"argument {argument.index} is {argument.type}; a PE takes fields, scalars of "
                 f"{', '.join(CSL_TYPES)}, and pointers that get only the result of timer_end",
             )
-
-    def _is_timing(self, op: Operation) -> bool:
-        users = [use.operation for result in op.results for use in result.uses]
-        if timers.is_timer(op, timers.START):
-            understood = all(timers.is_timer(user, timers.END) for user in users)
-        elif timers.is_timer(op, timers.END):
-            started = timers.is_timer(op.operands[0].owner, timers.START)
-            understood = started and all(map(timers.stores_a_time, users))
-        else:
-            return isinstance(op, llvm.StoreOp) and timers.stores_a_time(op)
-        if not understood:
-            raise error_at(
-                op,
-                "a PE counts cycles, not seconds: pass timer_start's result to timer_end, and "
-                "only store that one's result through a pointer argument",
-            )
-        return True
 
     def _note_field(self, value: SSAValue, op: Operation) -> None:
         bounds = bounds_of(value.type)
@@ -182,7 +165,7 @@ class Program:
             level = level if ARITHMETIC[key].traps else 0
             known[result] = table.apply(key, result.type, *operands, freedom=freedom, level=level)
         entry = table[known[result]]
-        if entry.operands and ARITHMETIC[entry.op].csl is None:
+        if entry.operands and (ARITHMETIC[entry.op].csl is None or entry.type == f16):
             raise error_at(op, "a PE cannot compute it; make its last operand a constant")
         if entry.is_column and result.type != f32 and not gives_mask(key):
             raise error_at(op, f"makes a {result.type} at every point; a PE's columns are f32")

@@ -93,6 +93,8 @@ class _Writer:
         """`known` is what holds here. What all the pieces need beyond that is tested first."""
         first, *others = ([f for f in p.constraints if not dims_of(f)] for p in tree.pieces)
         needs = [form for form in first if all(form in other for other in others)]
+        if all(self._solver.is_empty([*piece.constraints, *known]) for piece in tree.pieces):
+            return
         with self._code.when(self._ranges.tests(needs, known)):
             known = (*known, *needs)
             if tree.node.kind == "Point":

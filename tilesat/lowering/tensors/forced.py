@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, cast
 
 from xdsl.dialects import arith, scf
 from xdsl.dialects.linalg.ops import IndexOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from tilesat.analysis.structured import Structured, rebuild, slope, structured
 from tilesat.egraph.tensors.checks import stage_checks
@@ -14,6 +14,7 @@ from tilesat.egraph.tensors.sizes import Size
 from tilesat.egraph.tensors.stages import Operand, is_tensor, strides_of
 from tilesat.ir.build import extract_slice, insert_slice, subview
 from tilesat.ir.builder import INDEX, Builder
+from tilesat.ir.forall import ForallOp, InParallelOp, ParallelInsertSliceOp
 from tilesat.ir.mixed import Mixed
 from tilesat.lowering.nests import overlap
 from tilesat.lowering.tensors.indices import Indices
@@ -26,20 +27,27 @@ class Span(NamedTuple):
     size: Size
 
 
+class Loops(NamedTuple):
+    """The dimensions that get a loop, outermost first."""
+
+    parallel: Sequence[int]  # these share one `scf.forall`
+    serial: Sequence[int]
+
+
 def tile_op(
-    op: Operation, request: Request, dims: Sequence[int], values: dict[Any, SSAValue], noalias: bool
+    op: Operation, request: Request, loops: Loops, values: dict[Any, SSAValue], noalias: bool
 ) -> None:
-    """Replace `op`, the copy of the request's op, by a loop for each of `dims` around it."""
+    """Replace `op`, the copy of the request's op, by loops around it."""
     code, view = Builder(op.location), cast(Structured, structured(op))
     tiler = _Tiler(Indices(code, values), op, request)
     tiler.indices.require(stage_checks(request.op, request.stage))
     pairs = overlap.may_overlap(view, noalias)
     if pairs and overlap.can_check(view):  # tiles would change what such a call gives
         with code.guarded(overlap.are_disjoint(code, pairs), op.clone()):
-            tiler.loops(dims, view.outputs, {})
+            tiler.nest(loops, view.outputs)
         results = []
     else:
-        results = tiler.loops(dims, view.outputs, {})
+        results = tiler.nest(loops, view.outputs)
     for original, old, new in zip(request.op.results, op.results, results, strict=True):
         new.name_hint, values[original] = old.name_hint, new
         old.replace_all_uses_with(new)
@@ -50,6 +58,33 @@ class _Tiler:
     def __init__(self, indices: Indices, op: Operation, request: Request) -> None:
         self.indices, self._code = indices, indices.code
         self._op, self._request, self._stage = op, request, request.stage
+        self._cut: Sequence[int] = ()  # the dimensions along which the outputs are one tile already
+
+    def nest(self, loops: Loops, outputs: Sequence[SSAValue]) -> list[SSAValue]:
+        """The results of all the loops. On tensors, each parallel tile has its own slices."""
+        if not loops.parallel:
+            return self.loops(loops.serial, outputs, {})
+        code, dims = self._code, loops.parallel
+        shared = list(outputs) if self._op.results else []
+        steps = [self._step(dim) for dim in dims]
+        ends = self.indices.mixed([self._stage.extents[dim] for dim in dims])
+        mixed_steps = self.indices.mixed(steps)
+        body = Block(arg_types=[*[INDEX] * len(dims), *(each.type for each in shared)])
+        with code.inside(body):
+            tile = {
+                dim: self._span(dim, start, step)
+                for dim, start, step in zip(dims, body.args, steps, strict=False)
+            }
+            wholes = body.args[len(dims) :]
+            places = [self._slice(operand, tile) for operand in self._stage.outputs if shared]
+            own = [self._part(*pair) for pair in zip(wholes, places, strict=True)]
+            self._cut = dims if shared else ()
+            triples = zip(
+                self.loops(loops.serial, own or outputs, tile), wholes, places, strict=True
+            )
+            code.add(InParallelOp([ParallelInsertSliceOp(a, b, *place) for a, b, place in triples]))
+        forall = ForallOp([0] * len(dims), ends, mixed_steps, shared, Region(body))
+        return list(code.add(forall).results)
 
     def loops(
         self, dims: Sequence[int], outputs: Sequence[SSAValue], tile: Mapping[int, Span]
@@ -60,15 +95,19 @@ class _Tiler:
         code, dim = self._code, dims[0]
         extent, step = self._stage.extents[dim], self._step(dim)
         inits = list(outputs) if self._op.results else []
-        bounds = [self.indices.value(size) for size in (Size(), extent, step)]
+        low, high, stride = map(self.indices.value, (Size(), extent, step))
         body = Block(arg_types=[INDEX, *(init.type for init in inits)])
         with code.inside(body):
-            start, size = Size.atom(body.args[0]), step
-            if step.terms or (step.constant > 1 and (extent.static or 1) % step.constant):
-                size = Size.atom(self._least(step, extent - start))
-            inner = tile if self._request.covers(dim) else {**tile, dim: Span(start, size)}
+            span = self._span(dim, body.args[0], step)
+            inner = tile if self._request.covers(dim) else {**tile, dim: span}
             code.effect("scf.yield", self.loops(dims[1:], body.args[1:] or outputs, inner))
-        return list(code.add(scf.ForOp(*bounds, inits, body)).results)  # type: ignore[call-arg]
+        return list(code.add(scf.ForOp(low, high, stride, inits, body)).results)
+
+    def _span(self, dim: int, index: SSAValue, step: Size) -> Span:
+        start, extent = Size.atom(index), self._stage.extents[dim]
+        if step.terms or (step.constant > 1 and (extent.static or 1) % step.constant):
+            return Span(start, Size.atom(self._least(step, extent - start)))
+        return Span(start, step)
 
     def _least(self, *sizes: Size) -> SSAValue:
         return self._code.value("arith.minsi", list(map(self.indices.value, sizes)), INDEX)
@@ -90,7 +129,12 @@ class _Tiler:
     def _on_tile(self, outputs: Sequence[SSAValue], tile: Mapping[int, Span]) -> list[SSAValue]:
         code, count = self._code, len(self._stage.inputs)
         wholes = [*self._op.operands[:count], *outputs]
-        slices = [self._slice(operand, tile) for operand in self._stage.operands]
+        within = {d: Span(Size(), s.size) if d in self._cut else s for d, s in tile.items()}
+        slices = [self._slice(operand, tile) for operand in self._stage.inputs]
+        for operand in self._stage.outputs:
+            used = {dim for expr in operand.map.results for dim in expr.used_dims()}
+            is_whole = self._cut and used & tile.keys() <= {*self._cut}
+            slices.append(([], [], []) if is_whole else self._slice(operand, within))
         parts = [self._part(whole, place) for whole, place in zip(wholes, slices, strict=True)]
         starts: dict[Hashable, SSAValue] = {
             dim: self.indices.value(span.start) for dim, span in tile.items()

@@ -1,20 +1,25 @@
 """The one program that the `tile` option leaves."""
 
-from typing import Any
+from typing import Any, cast
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
+from tilesat.analysis.effects import only_computes
+from tilesat.analysis.structured import Structured, structured
 from tilesat.egraph.engine.run import saturate
 from tilesat.egraph.tensors.forced import Request, facts, requests, why_not_tiled
+from tilesat.egraph.tensors.regions import is_in_parallel_loop
 from tilesat.egraph.tensors.sizes import estimated
+from tilesat.egraph.tensors.stages import is_tensor, strides_of
 from tilesat.errors import Infeasible
 from tilesat.extract.estimate import estimate, frequency
 from tilesat.extract.search import Decision, NoChoice, Output, Plan
 from tilesat.extract.tensors.forced import TABLES, tiled_dims
 from tilesat.extract.tensors.names import place_of
 from tilesat.ir.location import error_at
-from tilesat.lowering.tensors.forced import tile_op
+from tilesat.lowering.nests import overlap
+from tilesat.lowering.tensors.forced import Loops, tile_op
 from tilesat.options import Options
 from tilesat.targets import costs_of
 
@@ -25,28 +30,61 @@ class ForcedTiling(NoChoice):
     """Raises `Infeasible` unless the rules give every op exactly the loops asked for."""
 
     def __init__(self, module: ModuleOp, options: Options) -> None:
-        self._module, self._noalias = module, options.noalias
-        self._requests = requests(module, options.tile or ())
-        graph = saturate("tensors", facts(self._requests, options.fast_math), options, keep=TABLES)
-        self._dims = tiled_dims(graph)
-        for number, request in enumerate(self._requests):
+        self.module, self._noalias = module, options.noalias
+        self.requests = requests(module, options.tile or ())
+        independent = [
+            (number, dim)
+            for number, request in enumerate(self.requests)
+            for dim in _independent_dims(request, options)
+        ]
+        known = {**facts(self.requests, options.fast_math), "Independent": independent}
+        graph = saturate("tensors", known, options, keep=(*TABLES, "Forall"))
+        dims, shared = tiled_dims(graph), {row[:2] for row in graph["Forall"]}
+        self.loops = [
+            Loops(
+                [dim for dim in dims[number] if (number, dim) in shared],
+                [dim for dim in dims[number] if (number, dim) not in shared],
+            )
+            for number in range(len(self.requests))
+        ]
+        for number, request in enumerate(self.requests):
             for dim, size in enumerate(request.sizes):
-                if size != 0 and dim not in self._dims[number]:
+                if size != 0 and dim not in dims[number]:
                     reason = why_not_tiled(request, dim) or _SWITCHED_OFF
                     cause = f"cannot tile dimension {dim}: {reason}"
                     raise Infeasible(str(error_at(request.op, cause)))
         before = estimate(module, options)
-        overhead = sum(_overhead(request, options) for request in self._requests)
-        super().__init__(before + overhead, tuple(map(_decision, self._requests)))
+        overhead = sum(_overhead(request, options) for request in self.requests)
+        super().__init__(before + overhead, tuple(map(_decision, self.requests)))
         self.graphs, self.untouched_cost = [graph], before
 
     def lower(self, plan: Plan) -> Output:
         values: dict[Any, SSAValue] = {}
-        module = self._module.clone(values)
-        ops = dict(zip(self._module.walk(), module.walk(), strict=True))
-        for number, request in enumerate(self._requests):
-            tile_op(ops[request.op], request, self._dims[number], values, self._noalias)
+        module = self.module.clone(values)
+        ops = dict(zip(self.module.walk(), module.walk(), strict=True))
+        for number, request in enumerate(self.requests):
+            tile_op(ops[request.op], request, self.loops[number], values, self._noalias)
         return Output(module)
+
+
+def _independent_dims(request: Request, options: Options) -> list[int]:
+    """The dimensions whose tiles threads may run at once."""
+    view, stage = cast(Structured, structured(request.op)), request.stage
+    may_race = (
+        not all(map(only_computes, stage.body.ops))
+        or (overlap.may_overlap(view, options.noalias) and not overlap.can_check(view))
+        or any(0 in (strides_of(output) or ()) for output in view.outputs if not is_tensor(output))
+    )
+    if options.threads == 1 or may_race or is_in_parallel_loop(request.op):
+        return []
+    dims = range(len(stage.extents))
+    return [
+        dim
+        for dim in dims
+        if dim not in stage.ordered_dims
+        and stage.extents[dim].static != 1
+        and not request.covers(dim)
+    ]
 
 
 def _overhead(request: Request, options: Options) -> float:

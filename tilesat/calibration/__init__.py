@@ -1,0 +1,1 @@
+"""Measuring this machine, and fitting the cost model to it. `tilesat calibrate` starts here."""
