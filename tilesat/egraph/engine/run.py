@@ -34,6 +34,14 @@ class Budget(NamedTuple):
     nodes: int
     last: tuple[str, ...]
 
+    def is_spent(self, growth: Sequence[int]) -> bool:
+        """A step cannot be interrupted, so one that is likely to overshoot by far is not begun.
+
+        Where rules join the nodes of one class in pairs, each step squares the last one's factor.
+        """
+        factor = growth[-1] / max(1, growth[-2]) if len(growth) > 1 else 1
+        return growth[-1] > self.nodes or growth[-1] * factor**2 > 8 * self.nodes
+
 
 def saturate(
     graph: str,
@@ -91,7 +99,7 @@ def _grow(
     start, growth, stop = time.monotonic(), [session.nodes()], ""
     is_spent = False
     while not stop:
-        is_spent |= budget is not None and growth[-1] > budget.nodes
+        is_spent |= budget is not None and budget.is_spent(growth)
         if len(growth) > limits.iterations:
             stop = "iteration limit"
         elif growth[-1] > limits.nodes:
