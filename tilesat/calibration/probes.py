@@ -1,16 +1,23 @@
 """Small programs that each measure one property of the core."""
 
 import math
+import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from tilesat.ir.reading import parse
 from tilesat.native.kernel import compile_kernel
 from tilesat.options import Options
+from tilesat.targets import CpuTarget
 
 _CHAIN = 8  # pairs of instructions in one iteration
+_SUMS = 12  # enough independent ones to fill any core's FMA ports
+_FAR_BYTES = 2**28  # or twice the last cache, if that is more
 
 
 def compiled(text: str, threads: int = 1) -> Callable[..., Any]:
@@ -44,3 +51,84 @@ def hertz() -> float:
     }}""")
     iterations = 100_000
     return 2 * _CHAIN * iterations / quickest(partial(kernel, iterations, 3, 5), 0.1)
+
+
+def probed(target: CpuTarget, clock: float) -> CpuTarget:
+    """The target with this machine's FMA ports, bandwidths and price of a fork."""
+    read = _reader(target)
+
+    def bandwidth(size: float) -> float:
+        data = np.ones(int(size) // 4096 * 1024 + 1024, np.float32)
+        return round(data.nbytes / (clock * quickest(partial(read, data), 0.15)), 2)
+
+    # Well beyond the cache before, and well within this one, which other cores may share.
+    caches = [
+        replace(cache, bandwidth=bandwidth(min(4 * before.size, cache.size / 2)))
+        for before, cache in zip(target.caches, target.caches[1:], strict=False)
+    ]
+    far = bandwidth(max(_FAR_BYTES, 2 * target.caches[-1].size))
+    ports = min(_fma_ports(target, clock), target.vector_ports)
+    return replace(
+        target,
+        caches=(target.caches[0], *caches),
+        memory_bandwidth=far,
+        fma_ports=ports,
+        costs=replace(target.costs, fork=_fork(clock) or target.costs.fork),
+    )
+
+
+def _reader(target: CpuTarget) -> Callable[..., Any]:
+    """It sums an array whose size is a multiple of 4 KiB."""
+    lanes = target.vector_bytes  # of f32, so four registers
+    vector = f"vector<{lanes}xf32>"
+    return compiled(f"""func.func @f(%a: memref<?xf32>) -> f32 {{
+      %c0 = arith.constant 0 : index
+      %step = arith.constant {lanes} : index
+      %zero = arith.constant dense<0.0> : {vector}
+      %n = memref.dim %a, %c0 : memref<?xf32>
+      %r = scf.for %i = %c0 to %n step %step iter_args(%sum = %zero) -> {vector} {{
+        %v = vector.load %a[%i] : memref<?xf32>, {vector}
+        %next = arith.addf %sum, %v : {vector}
+        scf.yield %next : {vector}
+      }}
+      %total = vector.reduction <add>, %r : {vector} into f32
+      return %total : f32
+    }}""")
+
+
+def _fma_ports(target: CpuTarget, clock: float) -> int:
+    """Some Xeons have one AVX-512 unit, and others with the same features have two."""
+    if not target.fma:
+        return target.fma_ports
+    vector = f"vector<{_SUMS * target.vector_bytes // 4}xf32>"
+    kernel = compiled(f"""func.func @f(%n: index, %a: memref<?xf32>, %x: f32) {{
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %first = vector.load %a[%c0] : memref<?xf32>, {vector}
+      %v = vector.broadcast %x : f32 to {vector}
+      %r = scf.for %i = %c0 to %n step %c1 iter_args(%sum = %first) -> {vector} {{
+        %next = vector.fma %sum, %v, %v : {vector}
+        scf.yield %next : {vector}
+      }}
+      vector.store %r, %a[%c0] : memref<?xf32>, {vector}
+      return
+    }}""")
+    iterations, data = 100_000, np.ones(_SUMS * target.vector_bytes, np.float32)
+    cycles = clock * quickest(partial(kernel, iterations, data, 0.5), 0.1)
+    return max(1, math.ceil(_SUMS * iterations / cycles - 0.2))  # wide vectors may slow the clock
+
+
+def _fork(clock: float) -> float | None:
+    """Cycles to wake a second thread that has gone to sleep, and to wait for it."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if (cores or 1) < 2:
+        return None
+    text = """func.func @f(%a: memref<64xf32>, %x: f32) {
+      scf.forall (%i) = (0) to (64) step (32) { memref.store %x, %a[%i] : memref<64xf32> }
+      return
+    }"""
+    call, times = partial(compiled(text, threads=2), np.ones(64, np.float32), 1.0), []
+    for _ in range(41):
+        quickest(lambda: None, 0.002)
+        times.append(quickest(call, 0, 1))
+    return float(round(clock * float(np.median(times)), -2))

@@ -22,7 +22,7 @@ _MOST_CACHES = 4
 def read_target(path: Path) -> CpuTarget:
     text = read_text(path)
     try:
-        return _target(json.loads(text, parse_float=_number), path.stem)
+        return target_from(json.loads(text, parse_float=_number), path.stem)
     except json.JSONDecodeError as error:
         raise InputError(f"{path}:{error.lineno}: a target file is JSON: {error.msg}") from None
     except InputError as error:
@@ -34,7 +34,7 @@ def _number(text: str) -> int | float:
     return int(value) if (value := float(text)).is_integer() else value
 
 
-def _target(data: Any, name: str) -> CpuTarget:
+def target_from(data: Any, name: str) -> CpuTarget:
     if not isinstance(data, dict) or "format" not in data:
         raise InputError(f'a target file is a JSON object that has "format": {FORMAT}')
     check_format(data.pop("format"), "the target")
