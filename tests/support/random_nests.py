@@ -60,13 +60,16 @@ class RandomNest:
         total = self.define(f"arith.constant {form.get('', 0)} : index")
         for name, factor in form.items():
             for _ in range(abs(factor) if name else 0):
-                total = self.define(f"arith.{'addi' if factor > 0 else 'subi'} %{total}, %{name} : index")
+                total = self.define(
+                    f"arith.{'addi' if factor > 0 else 'subi'} %{total}, %{name} : index"
+                )
         return f"%{total}"
 
     def affine(self, form):
         dims = [name for name in form if name not in ("", "n")]
         head = f"({', '.join(dims)}){'[n]' * ('n' in form)}"
-        return f"affine_map<{head} -> ({spelled(form)})>({', '.join(f'%{d}' for d in dims)}){'[%n]' * ('n' in form)}"
+        operands = f"({', '.join(f'%{d}' for d in dims)}){'[%n]' * ('n' in form)}"
+        return f"affine_map<{head} -> ({spelled(form)})>{operands}"
 
     def loop(self, variables, values, levels):
         """Returns the name of what it carries, if anything."""
@@ -98,7 +101,9 @@ class RandomNest:
             last[-1] = carried[0] if len(last) > 1 and rng.random() < 0.5 else last[-1]
             types, dialect = ", ".join(["f64"] * len(last)), "affine" if self.is_affine else "scf"
             names = ", ".join(f"%{each}" for each in last)
-            self.emit(f"{dialect}.yield {names} : {types}", f"{', '.join(carried)} = {', '.join(last)}")
+            self.emit(
+                f"{dialect}.yield {names} : {types}", f"{', '.join(carried)} = {', '.join(last)}"
+            )
         self.depth -= 1
         self.emit("}", "; ".join(f"{c}_after = {c}" for c in carried))
         values += [f"{c}_after" for c in carried]
@@ -121,7 +126,10 @@ class RandomNest:
                 sides = rng.choice(variables), rng.choice([*variables, {"": 3}])
                 test, (left, right) = rng.choice(list(_TESTS)), map(self.index, sides)
                 holds = self.define(f"arith.cmpi {test}, {left}, {right} : index")
-                self.emit(f"scf.if %{holds} {{", f"if {spelled(sides[0])} {_TESTS[test]} {spelled(sides[1])}:")
+                self.emit(
+                    f"scf.if %{holds} {{",
+                    f"if {spelled(sides[0])} {_TESTS[test]} {spelled(sides[1])}:",
+                )
                 self.depth += 1
                 self.store(variables, list(values))
                 self.depth -= 1
@@ -130,7 +138,11 @@ class RandomNest:
     def cell(self, variables):
         """In MLIR and in Python. Mostly it is indexed as real programs do."""
         rng, array = self.rng, self.rng.choice(self.arrays)
-        pool = variables[-ARRAYS[array] :] if rng.random() < 0.5 else rng.sample(variables, len(variables))
+        pool = (
+            variables[-ARRAYS[array] :]
+            if rng.random() < 0.5
+            else rng.sample(variables, len(variables))
+        )
         forms = [*pool, {}, {}][: ARRAYS[array]]
         if rng.random() < 0.1 and variables:
             forms[-1] = added(forms[-1], {n: rng.choice([-f, f]) for n, f in variables[0].items()})
@@ -144,7 +156,9 @@ class RandomNest:
             return rng.choice(values[-3:])
         if variables and rng.random() < 0.05:
             whole = self.define(f"arith.index_cast {self.index(variables[-1])} : index to i64")
-            return self.define(f"arith.sitofp %{whole} : i64 to f64", f"float({spelled(variables[-1])})")
+            return self.define(
+                f"arith.sitofp %{whole} : i64 to f64", f"float({spelled(variables[-1])})"
+            )
         mlir, python = self.cell(variables)
         value = self.define(f"memref.load {mlir}", python)
         return self.combined(value, self.value(variables, values)) if rng.random() < 0.4 else value
@@ -203,13 +217,18 @@ def check(seed):
     rng, names = random.Random(seed), {}
     program, noalias = RandomNest(rng), rng.random() < 0.5
     exec(program.python, names)
-    candidate, kernel = random_member(program.text, rng, noalias=noalias, threads=rng.choice([1, 1, 2]))
+    candidate, kernel = random_member(
+        program.text, rng, noalias=noalias, threads=rng.choice([1, 1, 2])
+    )
     for size, overlaps in [(program.size, False), (rng.choice([0, 1, 3]), False), (6, not noalias)]:
         outcomes = []
         for function in (names["f"], kernel):
             memory = np.random.default_rng(seed).standard_normal((5, SIDE, SIDE))
             places = [0, 0, 1, 0, 0] if overlaps else range(5)
-            arrays = [memory[at] if rank == 2 else memory[at, MIDDLE] for at, rank in zip(places, ARRAYS.values(), strict=True)]
+            arrays = [
+                memory[at] if rank == 2 else memory[at, MIDDLE]
+                for at, rank in zip(places, ARRAYS.values(), strict=True)
+            ]
             outcomes.append((np.float64(function(size, *arrays, 0.3)), memory))
         assert all(map(same_bits, *outcomes)), f"seed {seed}, n = {size}:\n{program.python}"
     return candidate

@@ -182,6 +182,9 @@ class Builder:
     def remainder(self, index: Index, divisor: int) -> Index:
         return self.function_of(index, lambda d: d % divisor)
 
+    def ceil_div(self, index: Index, divisor: int) -> Index:
+        return index if divisor == 1 else self.function_of(index, lambda d: d.ceil_div(divisor))
+
     def minimum(self, left: Index, right: Index) -> Index:
         if left.base is right.base:
             return Index(left.base, min(left.offset, right.offset))

@@ -92,7 +92,7 @@ def varying(steps: Sequence[Step]) -> list[frozenset[int]]:
 
 
 def invariant_divisions(piece: Piece) -> list[int]:
-    """The steps that divide by what is the same throughout the nest, or else throughout the piece."""
+    """The steps whose divisor is the same throughout the nest, or else throughout the piece."""
     steps, found = piece.statement.steps, []
     changes = varying(steps)
     moving = {dim for dim, form in enumerate(piece.position) if dims_of(form)}

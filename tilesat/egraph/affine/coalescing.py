@@ -13,7 +13,9 @@ from tilesat.egraph.affine.solver import Solver
 from tilesat.egraph.affine.statements import Statement
 
 
-def coalesced(given: Sequence[Statement], results: Iterable[Cell], solver: Solver) -> list[Statement]:
+def coalesced(
+    given: Sequence[Statement], results: Iterable[Cell], solver: Solver
+) -> list[Statement]:
     """`results` are read after the nest."""
     kept = {cell.array for cell in results}
     found = [_with_cases(s, [c for c in s.place.cases if not solver.is_empty(c)]) for s in given]
@@ -79,14 +81,22 @@ def _source(statements: Sequence[Statement], cell: Cell, solver: Solver) -> Cell
     (home,), life = writers[0].reads, [statements[n] for n in _life(statements, cell)]
     if writers[0].depth > len(cell.indices):
         return None
-    is_changed = (_may_touch(s, s.write, home, solver) for s in life[: -1 if life[-1].depth == len(cell.indices) else None])
+    is_changed = (
+        _may_touch(s, s.write, home, solver)
+        for s in life[: -1 if life[-1].depth == len(cell.indices) else None]
+    )
     return None if any(is_changed) else home
 
 
 def _destination(statements: Sequence[Statement], cell: Cell, solver: Solver) -> Cell | None:
     """The cell that a temporary's last reader overwrites, if nothing needs that cell meanwhile."""
     life, depth = [statements[n] for n in _life(statements, cell)], len(cell.indices)
-    if not life or life[-1].depth != depth or life[-1].write == cell or len(life[-1].place.cases) > 1:
+    if (
+        not life
+        or life[-1].depth != depth
+        or life[-1].write == cell
+        or len(life[-1].place.cases) > 1
+    ):
         return None
     home, writers = life[-1].write, [s for s in life if s.write == cell]
     if cell.array.element != life[-1].steps[-1].element:  # type: ignore[union-attr]
@@ -101,7 +111,9 @@ def _destination(statements: Sequence[Statement], cell: Cell, solver: Solver) ->
 
 def _moved(statement: Statement, cell: Cell, home: Cell) -> Statement | None:
     """The statement with `home` in place of `cell`. None if it then copies a cell to itself."""
-    steps = tuple(s._replace(data=home) if s.op == "read" and s.data == cell else s for s in statement.steps)
+    steps = tuple(
+        s._replace(data=home) if s.op == "read" and s.data == cell else s for s in statement.steps
+    )
     write = home if statement.write == cell else statement.write
     if len(steps) == 1 and steps[0].op == "read" and steps[0].data == write:
         return None

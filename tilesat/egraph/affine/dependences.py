@@ -29,7 +29,7 @@ class Dependences:
         return [pair for pair in product(pieces, pieces) if self.between(*pair) is not None]
 
     def may_meet(self, one: Piece, mine: Cell, other: Piece, theirs: Cell) -> bool:
-        """Whether any iterations of the two, even the same, find one element through these cells."""
+        """Whether any iterations of the two, even the same, find one element by these cells."""
         relation = self._meeting(one.statement.depth, mine, other.statement.depth, theirs)
         return not self._within(relation, one, other).is_empty()
 

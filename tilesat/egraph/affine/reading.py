@@ -118,7 +118,7 @@ class Reader:
         return found and self._closed(found, place)
 
     def mirrors(self) -> dict[Operation, Form]:
-        """The loops that walk all of their stores backward, or without stores, all of their loads."""
+        """The loops that walk all their stores backward, or without stores, all their loads."""
         found: dict[Operation, list[Form | None]] = {}
         for accesses in ([(s.cell, s.place) for s in self.stores], [*self.loads.values()]):
             decided = set(found)
@@ -214,7 +214,7 @@ class Reader:
             raise NotAffine(f"the step of {named(op)} is not a small constant")
         count, mirror = Form.atom(dim), self._mirrors.get(op)
         if mirror is not None:
-            mirror = mirror.substitute(lambda a: self._counts.get(a) or Form.atom(a))  # type: ignore[call-overload]
+            mirror = mirror.substitute(lambda a: self._counts.get(a) or Form.atom(a))
             count = mirror - count
         variable = count if step == 1 else lower[0] + count * step
         limits = tidy([*(variable - low for low in lower), *(u - variable - 1 for u in upper)])

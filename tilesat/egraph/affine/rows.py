@@ -1,6 +1,6 @@
 """The loops that may go around some pieces. A row says when each statement runs in such a loop."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -79,8 +79,8 @@ class RowFinder:
                 shifts = self._shifts(forms)
                 pairs = sorted(forms.items(), key=lambda pair: pair[0].number)
                 return (
-                    (shifts and Row(tuple((s, form + shifts[s]) for s, form in pairs), skew)) or None
-                )
+                    shifts and Row(tuple((s, form + shifts[s]) for s, form in pairs), skew)
+                ) or None
             statement = self._order[len(forms)]
             for form in self._candidates(statement, forms) if forms else [seed]:
                 form = form.plus(Form(0, outer.of(statement).terms), skew) if outer else form

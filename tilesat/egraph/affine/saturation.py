@@ -138,7 +138,10 @@ class Answers:
             return list(finder.skewed(dim, outer))[: 1 + (len(finder.lead.free) == 2 and is_one)]
         if not is_one or finder.is_parallel(plain) or finder.is_parallel(outer):
             return [plain]
-        return [plain, *(replace(row, is_wavefront=True) for row in islice(finder.skewed(dim, outer), 1))]
+        return [
+            plain,
+            *(replace(row, is_wavefront=True) for row in islice(finder.skewed(dim, outer), 1)),
+        ]
 
     def _loop(self, relation: str, part: int, step: Step, tiles: tuple[Step, ...]) -> Answer:
         number = self.steps.number(step)

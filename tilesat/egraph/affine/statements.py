@@ -101,7 +101,7 @@ class _Builder:
             return Step("scalar", (), element, value)
         if value not in self._from_memory:
             form = nest.form(value, at)
-            return form and Step("index", (), element, form)
+            return Step("index", (), element, form) if form else None
         for cell, since in self._homes[value]:
             if self._still_holds(cell, since, at):
                 return Step("read", (), element, cell)

@@ -125,7 +125,7 @@ def substituted(indices: Iterable[Size], positions: Sequence[Size], shape: Shape
 
 
 def evaluated(expr: AffineExpr, shape: Shape) -> Size | None:
-    """An expression of an indexing map over the loops `shape`. None if it has a symbolic divisor."""
+    """An expression of an indexing map over the loops `shape`. None if a divisor is a symbol."""
     if not isinstance(expr, AffineBinaryOpExpr):
         return from_affine(expr, axes(shape), len(shape))
     left, right = evaluated(expr.lhs, shape), evaluated(expr.rhs, shape)
@@ -254,7 +254,7 @@ def are_disjoint(one: Access, other: Access) -> bool:
 
 
 def within(inner: Access, window: Access) -> Access | None:
-    """`inner` as a view of `window`, if `window` is known to hold all of it. Both read one source."""
+    """`inner` as a view of `window`, if that is known to hold all of it. Both read one source."""
     if inner == window:
         return Access.whole(window.shape)
     if window.is_identity:

@@ -28,8 +28,9 @@ from tilesat.egraph.tensors.terms import Terms
 _SHRUNK = 0.87  # a slice of a larger share saves less than is lost in noise
 _MOST_ELEMENTS = 1 << 50  # so that a rule's arithmetic cannot overflow
 _ANSWERS_FOR_EACH_TERM, _FEWEST_ANSWERS = 8, 2000  # the budget of a region
-_FILLED = """Rank Extent Elements Static Splat Maps Follows Identity Permutes Broadcasts Shrinks Fixed
-    Composed UnderView Inside Outside Absorbed Product Regrouped Scale Summed SumFirst Joined"""
+_FILLED = """Rank Extent Elements Static Splat Maps Follows Identity Permutes Broadcasts Shrinks
+    Fixed Composed UnderView Inside Outside Absorbed Product Regrouped Scale Summed SumFirst
+    Joined"""
 
 Answer = Iterator[tuple[str, Row]]
 """For each relation, a row less the question that it starts with."""

@@ -80,7 +80,7 @@ class BodyTranslator:
     def _computed(self, value: SSAValue) -> Spread:
         op, body = value.owner, self._stage.body
         if op is body:
-            return self._operand(body.args.index(value))  # type: ignore[arg-type]
+            return self._operand(body.args.index(value))
         if not isinstance(op, Operation) or op.parent is not body or op.name == "arith.constant":
             return Spread(self._scalar(value), ())
         if op.name == "linalg.index":
@@ -112,16 +112,18 @@ class BodyTranslator:
         init, every = self._init(number, loops), tuple(range(len(self._extents)))
         add, multiply = scalars.ring(str(old.type))
         product = other.owner
-        if name == add and isinstance(product, Operation) and product.parent is op.parent:
-            if scalars.op_string(product, self._fast_math) == multiply:
-                factors = list(product.operands)
-                if all(factor in self._stage.body.args for factor in factors):  # as the op has them
-                    factors.sort(key=list[SSAValue](self._stage.body.args).index)
-                x, y = map(self._value, factors)
-                if {*x.loops, *y.loops, *loops} == {*every}:
-                    return self._terms.contract(
-                        Einsum((x.loops, y.loops), loops), init, x.term, y.term
-                    )
+        if (
+            name == add
+            and isinstance(product, Operation)
+            and product.parent is op.parent
+            and scalars.op_string(product, self._fast_math) == multiply
+        ):
+            factors = list(product.operands)
+            if all(factor in self._stage.body.args for factor in factors):  # as the op has them
+                factors.sort(key=list[SSAValue](self._stage.body.args).index)
+            x, y = map(self._value, factors)
+            if {*x.loops, *y.loops, *loops} == {*every}:
+                return self._terms.contract(Einsum((x.loops, y.loops), loops), init, x.term, y.term)
         x = self._value(other)
         if {*x.loops, *loops} != {*every}:
             x = Spread(self._aligned(x, every), every)

@@ -55,7 +55,7 @@ def parse(text: str) -> Einsum:
 
 
 def under_view(spec: Einsum, view: Access, shapes: Sequence[Shape]) -> tuple[Einsum, list[Access]]:
-    """The einsum that gives only `view` of the result, and the view that it reads of each operand."""
+    """The einsum that gives only `view` of the result, and its view of each operand."""
     extents = spec.extents(view.source, *shapes)
     frame = (*view.shape, *(extents[loop] for loop in spec.reduced))
     positions = dict(zip(spec.output, view.indices, strict=True))

@@ -61,7 +61,7 @@ def layout_of(op: Operation, sizes: Sizes) -> Layout | None:
             return Layout(first, shape)
         case "tensor.expand_shape" | "tensor.collapse_shape" | "tensor.reshape":
             view = reshape(source, shape)
-            return view and Layout(first, source, view=view)
+            return Layout(first, source, view=view) if view else None
         case "tensor.extract":
             return Layout(
                 first, source, view=Access(source, (), tuple(map(sizes.of, op.operands[1:])))

@@ -1,6 +1,6 @@
 """A stage: one structured computation, described apart from the ops that it came from.
 
-A linalg op is one stage, a softmax is six, and a raised loop nest is one for each of its statements.
+A linalg op is one stage, a softmax is six, and a raised loop nest is one for each statement.
 Describing them changes nothing in the module.
 """
 

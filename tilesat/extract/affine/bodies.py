@@ -94,7 +94,9 @@ class Bodies:
         steps, written = boxes.merged(pieces, reciprocals)
         arrays, ready = {cell.array for cell in written}, list[float]()
         for step in steps:
-            if step.op == "read" and (step.data in written if is_box else step.data.array in arrays):
+            if step.op == "read" and (
+                step.data in written if is_box else step.data.array in arrays
+            ):
                 ready.append(0.0 if step.data in written else self._costs.store_to_load)
             elif step.arguments:
                 latency = instruction(scalars.op_name(step.op)).latency * self._target.fma_latency
@@ -149,9 +151,13 @@ class Bodies:
             multiplier, simple = multiplier + share * op.multiplier, simple + share * op.simple
             loads, stores = loads + share * op.load, stores + share * op.store
         free = math.prod([counts[dim] for dim in box.independent])
-        step = max(self._cycles(multiplier, simple, loads, stores), box.chain / min(_ACCUMULATORS, free))
+        step = max(
+            self._cycles(multiplier, simple, loads, stores), box.chain / min(_ACCUMULATORS, free)
+        )
         rounds = math.prod(counts.values())
         if box.summed:  # each result is loaded and stored once, and its lanes may have to be added
             results = rounds / math.prod([counts[dim] for dim in box.summed])
-            return (step + copying) * rounds + results * (costs.loop_exit + lanes * (along in box.summed))
+            return (step + copying) * rounds + results * (
+                costs.loop_exit + lanes * (along in box.summed)
+            )
         return (step + copying) * rounds + rounds / counts.get(along, 1) * 2 * costs.loop_entry  # type: ignore[arg-type]

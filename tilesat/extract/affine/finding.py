@@ -1,4 +1,4 @@
-"""Which loop nests the `affine` graph takes: the outermost that it can read, and `tensors` cannot."""
+"""The loop nests of the `affine` graph: the outermost that it can read and `tensors` cannot."""
 
 from collections.abc import Iterator
 from functools import partial

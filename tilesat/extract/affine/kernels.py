@@ -35,7 +35,11 @@ def first_of(dim: int, limits: Bounds) -> Size:
 
 def extent_of(dim: int, limits: Bounds) -> Size:
     is_single = len(limits.lower) == len(limits.upper) == 1
-    return Size(length) if is_single and (length := longest(dim, limits, {})) else Size.atom(Extent(dim))
+    return (
+        Size(length)
+        if is_single and (length := longest(dim, limits, {}))
+        else Size.atom(Extent(dim))
+    )
 
 
 def longest(dim: int, limits: Bounds, tiles: Mapping[str, int]) -> int | None:
@@ -58,7 +62,7 @@ def boxes_of(tree: Tree, tiles: Mapping[str, int]) -> Iterator[tuple[Tree, Mappi
 def jobs_of(
     box: Tree, name: str, use: Callable[[Cell], Use]
 ) -> Iterator[tuple[Job, tuple[int, ...]]]:
-    """Each job, with the box's dim along each of its loops. `use` gives a cell's place in memory."""
+    """Each job, with the box's dim along each of its loops. `use` gives a cell's address."""
     piece = box.pieces[0]
     steps, written = boxes.merged(box.pieces, box.node.reciprocals)
     extents = {dim: extent_of(dim, piece.hull[dim]) for dim in piece.free}
@@ -104,7 +108,7 @@ def jobs_of(
         buffer = Buffer(steps[number].element, tuple(extents[dim] for dim in dims))
         yield job(dims, {buffer: number}, f"{name}_part{count + 1 if count else ''}"), dims
         stored[number] = buffer, dims
-    yield job(piece.free, dict[Cell | Buffer, int](written), name), piece.free
+    yield job(piece.free, dict[Cell | Buffer, int](written.items()), name), piece.free
 
 
 def _walks_rows(steps: tuple[Step, ...], number: int, dim: int) -> tuple[bool, int]:

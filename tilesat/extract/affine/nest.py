@@ -57,12 +57,13 @@ class AffineNest:
             self._answers = Answers(self._pieces, heavy.__contains__, self.solver, options)
             self.graph = self._answers.grow()
             self.extractor = Extractor(whole, options)
-            self.best = self.extractor.cheapest(self._nodes())
+            best = self.extractor.cheapest(self._nodes())
             written: dict[Pieces, list[Node]] = {}
             self._add_written(self._pieces, 0, written)
             self.written = self.extractor.cheapest(written)
-        if self.best is None:
+        if best is None:
             raise NotAffine("no rule that is on finds another order for it")
+        self.best = best
 
     def _guesses(self, unknown: int) -> dict[Atom, float]:
         """Arrays have about `unknown` squared elements, and a loop that counts up starts at 0."""
@@ -101,7 +102,7 @@ class AffineNest:
         }
 
     def _add_written(self, pieces: Pieces, depth: int, nodes: dict[Pieces, list[Node]]) -> None:
-        """The input's own order, in which LLVM may vectorize an innermost loop. It is only priced."""
+        """The input's own order, to price it. LLVM may vectorize an innermost loop."""
         runs = [
             tuple(run)
             for _, run in groupby(pieces, lambda p: p.statement.place.loops[depth : depth + 1] or p)
@@ -134,9 +135,9 @@ class AffineNest:
             if written & {one, other} and aliases.may_alias(one, other)
         ]
 
-    def obstacle(self, tree: Tree) -> str | None:
+    def obstacle(self) -> str | None:
         """The two accesses whose order keeps the busiest statement from being one kernel."""
-        busiest = max(tree.estimates, key=lambda each: each.iterations).piece
+        busiest = max(self.best.estimates, key=lambda each: each.iterations).piece
         dependences = self._answers.dependences
         (cycle,) = (g for g in self._answers.stepper.components(self._pieces) if busiest in g)
         others: Sequence[Piece] = sorted(cycle, key=lambda piece: piece is not busiest)

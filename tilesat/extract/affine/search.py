@@ -89,7 +89,7 @@ class AffineSearch(Part):
         self.nest, self.name, self._find_inner, self.graph = nest, name, inner, nest.graph
         self._inner_names, self.names = set(inner_names), [name, *inner_names]
         self._program = lru_cache(maxsize=64)(self._with_sizes)
-        best, written = self._best, nest.written
+        best, written = nest.best, nest.written
         self.is_better = self._fits(best) and (
             not written or best.cost < _WORTHWHILE * written.cost
         )
@@ -109,11 +109,6 @@ class AffineSearch(Part):
         for kernel in self._program(()).every_kernel:
             self.knobs |= prefixed(kernel.job.name, kernel.search.knobs)
 
-    @property
-    def _best(self) -> Tree:
-        assert self.nest.best is not None, "an AffineNest has a tree"
-        return self.nest.best
-
     @cached_property
     def _inner(self) -> list[Part]:
         return self._find_inner()
@@ -127,7 +122,7 @@ class AffineSearch(Part):
         return {knob: sizes[step][at] for knob, (step, at) in self._tiles.items()}
 
     def _with_sizes(self, pins: tuple[tuple[str, int], ...]) -> Program:
-        sizes = sizes_of(tree := self._best)
+        sizes = sizes_of(tree := self.nest.best)
         for knob, size in pins:
             step, at = self._tiles[knob]
             sizes[step] = (*sizes[step][:at], size, *sizes[step][at + 1 :])

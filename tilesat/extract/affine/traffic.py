@@ -1,6 +1,5 @@
 """The memory that one run of some pieces touches, and what it costs when a cache cannot hold it."""
 
-import math
 from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
@@ -56,7 +55,7 @@ class Traffic:
         for cell in piece.cells:
             key = cell.array, *(index - index.constant for index in cell.indices)
             groups.setdefault(key, []).append(cell)
-        walks = []
+        walks: list[_Walk] = []
         for (array, *_), cells in groups.items():
             axes = tuple(
                 (

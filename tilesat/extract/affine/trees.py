@@ -17,7 +17,7 @@ from tilesat.extract.affine.traffic import Footprint, Traffic
 from tilesat.options import Options
 from tilesat.targets import cpu_target
 
-# What each tile is tried at; the best tree's sizes are then refined. Most register tiles divide them.
+# Each tile is tried at these, which most register tiles divide. The best tree's are then refined.
 _FIRST_SIZES, _LONG_TILE = (12, 48, 192), 1536
 _LARGEST_TILE = 4096
 _KERNEL_SHARE = 0.004  # of a nest's time: a kernel that saves less is not worth its compile
@@ -138,7 +138,7 @@ class _Search:
         if not node.steps:
             own = self._leaf(node, given, footprint, threads)
             return Tree(node, given, (), (), self._repriced(node, given, sizes, own), threads)
-        inner, trips = given, []
+        inner, trips = given, list[int]()
         heaviest = max(given, key=lambda each: each.iterations)
         for step, size in zip(node.steps, sizes or (None,), strict=True):
             if step.row is not None:

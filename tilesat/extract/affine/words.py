@@ -15,7 +15,7 @@ def decisions(part: AffineSearch, pick: AffinePick) -> Iterator[Decision]:
     nest, about = part.nest, {"round": "affine", "at": place_of(part.nest.root)}
     knobs = [knob for knob in part.knobs if knob.startswith(f"{part.name}.")]
     if pick.program is None:
-        obstacle = nest.best and nest.obstacle(nest.best)
+        obstacle = nest.obstacle()
         why = "; ".join(filter(None, ["no other legal order is cheaper", obstacle]))
         yield {
             **about,
@@ -78,8 +78,9 @@ def _variable(tree: Tree, dim: int) -> str:
 def _row(tree: Tree, step: Step) -> str:
     statement = max(tree.estimates, key=lambda each: each.iterations).piece.statement
     form = step.row.of(statement) if step.row else Form()
-    terms = (
-        f"{'-' if form.terms[d] < 0 else '+'} {f'{abs(form.terms[d])} ' * (abs(form.terms[d]) > 1)}{_variable(tree, d)}"
-        for d in dims_of(form)
-    )
+    terms = []
+    for dim in dims_of(form):
+        factor = abs(form.terms[dim])
+        terms += ["-" if form.terms[dim] < 0 else "+", *[str(factor)] * (factor > 1)]
+        terms.append(_variable(tree, dim))
     return " ".join(terms).removeprefix("+ ") or "0"

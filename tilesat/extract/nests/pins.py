@@ -82,7 +82,8 @@ def widened(menu: Menu, kernel: Kernel, target: CpuTarget, pins: Config) -> Menu
         elif tail.startswith("d") and value:
             if (dim := _dim(kernel, knob)) not in (*kernel.free, menu.summed):
                 raise Infeasible(
-                    f"{knob} cannot be {value}: of a reduction's loops, only d{menu.summed} can be tiled"
+                    f"{knob} cannot be {value}: "
+                    f"of a reduction's loops, only d{menu.summed} can be tiled"
                 )
             offer(LEVEL_NAMES.index(head), dim, int(value))
         elif head == "pack" and value != NONE:
@@ -94,7 +95,8 @@ def widened(menu: Menu, kernel: Kernel, target: CpuTarget, pins: Config) -> Menu
                 or not (is_constant or can_pack(kernel, number))
             ):
                 raise Infeasible(
-                    f"{knob} cannot be {value}: only an input that is read again is packed, and a constant when compiling"
+                    f"{knob} cannot be {value}: only an input that is read again is packed, "
+                    "and a constant when compiling"
                 )
             menu = replace(menu, packable=tuple(sorted({*menu.packable, number})))
             menu = replace(menu, packs_for_l2=menu.packs_for_l2 or value == LEVEL_NAMES[L2])

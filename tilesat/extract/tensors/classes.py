@@ -37,9 +37,10 @@ class Classes:
         """`roots` are terms. `is_complete` is false if one of them cannot be computed."""
         self.terms = terms
         nodes, rows = _nodes(graph)
-        shapes, elements = dict(graph["shape"]), dict(graph["element"])
+        shapes, elements, of_term = (
+            {row[0]: row[1] for row in graph[name]} for name in ("shape", "element", "Value")
+        )
         rank = _ranks({c: each for c, each in nodes.items() if c in shapes and c in elements})
-        of_term = dict(graph["Value"])
         starts = [of_term[root] for root in roots]
         self.is_complete = all(start in rank for start in starts)
         kept = _without_cycles(nodes, rank)

@@ -39,7 +39,7 @@ class Equations:
                 yield name, self._written(self._terms[number], 0), ["fold-constant"]
 
     def rewritten(self, job: Job) -> tuple[str, list[str]] | None:
-        """`as written = as computed` and the rules between the two, if a rule made the job's node."""
+        """`as written = as computed` and the rules between, if a rule made the job's node."""
         term, node = self._terms.get(job.value), job.node
         if node is None or term is None or job.value not in self._names:
             return None

@@ -271,7 +271,7 @@ class Planner:
         return use.buffer
 
     def _named(self, jobs: list[Job], selection: Selection) -> list[Job]:
-        """A job has the name of its op, and that op's order of loops. The rest are named after it."""
+        """A job has its op's name and order of loops. Its helpers are named after it."""
         names = [self._own_name(job, selection) for job in jobs]
         taken, counts = set[str | None](), Counter[str]()
         for position in sorted(range(len(jobs)), key=lambda n: jobs[n].node is None):
@@ -390,7 +390,7 @@ class Planner:
                 if loop.jobs[0].name in pins:
                     break
                 sized = loop.sized(self._target) if len(loop.jobs) > 1 else None
-                # A job that only starts a small buffer off gains nothing, but should not be left out.
+                # A job that only starts a small buffer off gains nothing, but belongs inside.
                 if sized and (promise := sized.promise(self._target) + len(loop.jobs)) > most:
                     best, most = sized, promise
         return best

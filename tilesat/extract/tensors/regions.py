@@ -265,7 +265,7 @@ class RegionSearch(Part):
         return _top(name, kernel.search, count, own, is_exact and usual in (None, kernel.search))
 
     def _config(self, layout: Layout, schedules: Mapping[str, Schedule]) -> Config:
-        """A value for each listed knob, and for those others that it takes to get this pick again."""
+        """A value for each listed knob, and for any other that it takes to get this pick again."""
         config: dict[str, Choice] = {knob: choices[0] for knob, choices in self.knobs.items()}
         is_usual = layout is self.planner.cheapest
         for name, value in layout.fused.items():

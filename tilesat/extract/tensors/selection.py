@@ -100,7 +100,7 @@ class Selector:
     def _options(
         self, number: int, demand: Demand, inlined: Mapping[int, bool]
     ) -> Iterator[tuple[float, Node, bool, Wants]]:
-        """Each way to meet the demand: its price, its node, whether it stores, and what it wants."""
+        """Each way to meet the demand: its price, its node, whether it stores, and its wants."""
         each, prices = self._classes[number], self._prices
         size, readers, pin = prices.size[number], demand or frozenset(), inlined.get(number)
         nodes = [self._settled[number]] if number in self._settled else each.nodes

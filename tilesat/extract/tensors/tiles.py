@@ -155,7 +155,6 @@ class TileLoop:
         )
         return replace(self, size=size) if 2 * size <= extent else None
 
-
     def taller(self) -> list[TileLoop]:
         """If rows are so long that few fit, a register tile's worth may still be better."""
         is_worth = self.size < _REGISTER_ROWS < (self.extent.static or 0) // 2
@@ -195,7 +194,7 @@ def _cuts(use: Use, dim: int) -> set[Cut]:
 
 
 def _fits(job: Job, dim: int, cuts: Mapping[Buffer, set[Cut]], written: set[Buffer]) -> bool:
-    """Whether each tile of `job` meets only the same tile of the later jobs, where either writes."""
+    """Whether each tile of `job` meets only the same tile of later jobs, where either writes."""
     if axes(job.extents)[dim] == ZERO or any(dim in job.reduced(w)[1:] for w in job.writes):
         return False  # a later reduction loop, taken outside, would change the order of a sum
     is_linked = not cuts

@@ -40,10 +40,10 @@ def window_for(use: Use, extents: Shape, is_output: bool) -> Window | None:
     """None if no indexing map can do it, so that the body has to load the elements itself."""
     if any(_mixes_loops(index, extents) for index in use.indices) and (flat := _flat(use, extents)):
         return flat
-    parts = [_axis(use, number, extents, is_output) for number in range(len(use.indices))]
-    if None in parts:
+    found = (_axis(use, number, extents, is_output) for number in range(len(use.indices)))
+    if len(parts := [part for part in found if part]) < len(use.indices):
         return None
-    offsets, sizes, steps, exprs = (tuple(part[n] for part in parts if part) for n in range(4))
+    offsets, sizes, steps, exprs = zip(*parts, strict=True) if parts else ((), (), (), ())
     kept = len(exprs)
     while kept > 1 and sizes[kept - 1] == ONE:
         kept -= 1
@@ -54,7 +54,7 @@ def window_for(use: Use, extents: Shape, is_output: bool) -> Window | None:
         and {*offsets} <= {ZERO}
         and {*steps} <= {1}
     )
-    return Window(buffer, "whole" if is_whole else "subview", offsets, sizes, steps, exprs[:kept])  # type: ignore[arg-type]
+    return Window(buffer, "whole" if is_whole else "subview", offsets, sizes, steps, exprs[:kept])
 
 
 def _split(index: Size) -> tuple[Size, Size]:

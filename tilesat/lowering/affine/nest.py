@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import IntegerAttr, i64
 from xdsl.ir import Operation, SSAValue
 
 from tilesat.egraph.affine import boxes
-from tilesat.egraph.affine.constraints import Form, System, bounds, dims_of, eliminated
+from tilesat.egraph.affine.constraints import Bounds, Form, System, bounds, dims_of, eliminated
 from tilesat.egraph.affine.pieces import end_of, start_of
 from tilesat.egraph.affine.reading import LARGEST_PARAMETER, Cell
 from tilesat.egraph.affine.steps import Step
@@ -131,7 +131,7 @@ class _Writer:
                 self._tree(tree.children[0], (*known, *self._enter(step, size, at, facts)))
                 return {}
 
-            code.loop("tile" if size else "row", (first, end, stride), {}, body)  # type: ignore[arg-type]
+            code.loop("tile" if size else "row", (first, end, stride), {}, body)
 
         if tree.node.kind != "Forall":
             run(low, high, size or 1)
@@ -141,7 +141,7 @@ class _Writer:
                 run(code.sum([(low, 1), (thread, size)]), high, size * tree.threads)
                 return
             length = code.maximum(code.difference(high, low), Index(None))
-            share = code.function_of(length, lambda d: d.ceil_div(tree.threads))
+            share = code.ceil_div(length, tree.threads)
             skipped = code.value("arith.muli", [code.index(thread), code.index(share)], INDEX)
             first = code.sum([(low, 1), (Index(skipped), 1)])
             run(first, code.minimum(code.sum([(first, 1), (share, 1)]), high), 1)
@@ -153,9 +153,7 @@ class _Writer:
         for step, size in zip((outer, cast(Step, inner.across)), sizes, strict=True):
             low, high, _ = self._range(step, known)
             lows.append(low)
-            counts.append(
-                code.function_of(code.difference(high, low), lambda d, n=size: d.ceil_div(n))
-            )  # type: ignore[misc]
+            counts.append(code.ceil_div(code.difference(high, low), size))
 
         def diagonal(number: Index, _: object) -> dict[object, SSAValue]:
             def tile(a: Index, _: object) -> dict[object, SSAValue]:
@@ -172,18 +170,18 @@ class _Writer:
             with code.forall(tree.threads) as thread, self._temporaries(tree):
                 code.loop(
                     "tile", (code.sum([(first, 1), (thread, 1)]), end, tree.threads), {}, tile
-                )  # type: ignore[arg-type]
+                )
             return {}
 
         total = code.sum([(counts[0], 1), (counts[1], 1)], -1)
-        code.loop("diagonal", (Index(None), total, 1), {}, diagonal)  # type: ignore[arg-type]
+        code.loop("diagonal", (Index(None), total, 1), {}, diagonal)
 
     def _box(self, tree: Tree, known: System) -> None:
         code, piece, tests = self._code, tree.pieces[0], []
         for dim in piece.free:
             limits = bounds(piece.constraints, dim)
             own = [self._solver.needed(side, known) for side in limits]
-            low, high = self._ranges.of(limits._make(own), dim)
+            low, high = self._ranges.of(Bounds(*own), dim)
             extent = code.difference(high, low)
             self._values |= {First(dim): code.index(low), Extent(dim): code.index(extent)}
             if extent.base is not None or extent.offset <= 0:

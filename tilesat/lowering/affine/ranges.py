@@ -25,9 +25,7 @@ class Ranges:
         rest = form - Form.atom(atom) * factor
         # Both round up: f x + r >= 0 is x >= -r / f, and r - f x >= 0 is x < (r + 1) / f.
         dividend = self.index(-rest if factor > 0 else rest + 1)
-        if abs(factor) == 1:
-            return dividend
-        return self._code.function_of(dividend, lambda d: d.ceil_div(abs(factor)))
+        return self._code.ceil_div(dividend, abs(factor))
 
     def of(self, limits: Bounds, atom: Atom) -> tuple[Index, Index]:
         lower, upper = ([self._limit(form, atom) for form in side] for side in limits)

@@ -58,7 +58,7 @@ def _viewed(array: NDArray[Any], access: Access) -> NDArray[Any]:
         array, indices = array.reshape(-1), (cast(Size, flattened(indices, access.source)),)
     if any(isinstance(atom, Quotient) for atom in atoms(indices)):
         grid = np.indices(shape, sparse=True)
-        return array[np.broadcast_to(_numbers(indices[0], grid), shape)]
+        return np.asarray(array[np.broadcast_to(_numbers(indices[0], grid), shape)])
     strides = [
         sum(
             index.terms.get(Axis(n), 0) * stride
@@ -66,8 +66,8 @@ def _viewed(array: NDArray[Any], access: Access) -> NDArray[Any]:
         )
         for n in range(len(shape))
     ]
-    first = array[(*(slice(index.constant, None) for index in indices), ...)]
-    return as_strided(first, shape, strides, writeable=False)
+    rest: Any = (*(slice(index.constant, None) for index in indices), ...)
+    return as_strided(array[rest], shape, strides, writeable=False)
 
 
 def _numbers(index: Size, grid: Any) -> Any:

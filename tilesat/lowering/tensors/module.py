@@ -210,7 +210,7 @@ def _replace(
 
 
 def _erase_unused(replaced: list[Operation]) -> None:
-    """The ops that were replaced, unless something that was not still reads them, and their inputs."""
+    """The ops that were replaced, unless something still reads them, and their inputs."""
     pending, written = list(replaced), set(replaced)
     while pending:
         op = pending.pop()

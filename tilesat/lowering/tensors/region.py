@@ -1,6 +1,6 @@
 """Writing one region: its buffers, its kernels and its tile loops.
 
-Tensors come in through `to_buffer read_only` and go out through `to_tensor restrict writable`, right
+Tensors come in through `to_buffer read_only` and go out through `to_tensor restrict writable`,
 beside the code that uses them, so that a later bufferization sees each access where it happens.
 """
 
