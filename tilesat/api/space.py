@@ -24,7 +24,7 @@ from tilesat import progress
 from tilesat.api.blame import users_rules_blamed
 from tilesat.api.source import Source
 from tilesat.api.values import check_pins, whole_number
-from tilesat.errors import Infeasible
+from tilesat.errors import Infeasible, InputError
 from tilesat.ir.limits import deep_stack
 from tilesat.options import Choice, Config, Options
 from tilesat.text import read_bytes
@@ -228,6 +228,16 @@ class Candidate:
                 cache.store(key, kernel)
                 cache.store(self._key, _Summary(self._config, self._cost))
         return kernel
+
+    def object_file(self) -> tuple[bytes, str]:
+        """Machine code for the target that a C program can link, and the text of its header."""
+        from tilesat.api.pipeline import is_wse
+        from tilesat.native.kernel import object_file
+
+        if is_wse(self._space._options):
+            raise InputError("an object file needs a cpu target; a wse's program is its CSL")
+        with progress.step("Compiling"):
+            return object_file(self._output.module, self._space._options)
 
     @property
     @deep_stack()

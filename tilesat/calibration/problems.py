@@ -11,15 +11,17 @@ from numpy.typing import NDArray
 from xdsl.dialects.builtin import ModuleOp
 
 from tilesat.analysis.structured import Structured, structured
+from tilesat.egraph.nests.describe import read_kernel
 from tilesat.egraph.nests.kernel import Kernel
 from tilesat.errors import InputError
 from tilesat.extract.nests.nest import LoopNest
-from tilesat.extract.nests.search import describe
 from tilesat.ir.reading import parse
 from tilesat.lowering.nests.nest import lower_nest
 from tilesat.native.kernel import compile_kernel
 from tilesat.options import Options
+from tilesat.targets import CpuTarget
 
+OPTIONS = Options(fast_math=True, noalias=True)
 _PRODUCT, _NHWC = "m,k;k,n->m,n", "y+r,x+s,c;r,s,c,f->y,x,f"
 
 # Any beginning of the list has every kind of kernel, for a machine that gets through only a part.
@@ -86,7 +88,8 @@ class Problem:
         if "reduction" in kinds:
             body, value = f"{body}%sum = arith.addf %a{last}, {value} : {element}\n", "%sum"
         return f"""func.func @f({", ".join(map("{}: {}".format, names, types))}) {{
-          linalg.generic {{indexing_maps = [{",".join(maps)}], iterator_types = {json.dumps(kinds)}}}
+          linalg.generic
+              {{indexing_maps = [{",".join(maps)}], iterator_types = {json.dumps(kinds)}}}
               ins({", ".join(names[:-1])} : {", ".join(types[:-1])})
               outs({names[-1]} : {types[-1]}) {{
           ^bb0({", ".join(f"%a{number}: {element}" for number in range(last + 1))}):
@@ -95,14 +98,14 @@ class Problem:
           func.return
         }}"""
 
-    def kernel(self, options: Options) -> Kernel:
-        return describe(_op(parse(self.text)), options)
+    def kernel(self, target: CpuTarget) -> Kernel:
+        return read_kernel(_op(parse(self.text)), OPTIONS, target, frozenset())
 
-    def compiled(self, kernel: Kernel, nest: LoopNest | None, options: Options) -> Callable[..., Any]:
+    def compiled(self, kernel: Kernel, nest: LoopNest | None) -> Callable[..., Any]:
         module = parse(self.text)
         if nest is not None:
             lower_nest(_op(module), kernel, nest)
-        return compile_kernel(module, None, options)
+        return compile_kernel(module, None, OPTIONS)
 
     def arrays(self) -> list[NDArray[Any]]:
         """Allocated as a user's are, on whatever boundary NumPy picks."""

@@ -30,7 +30,9 @@ class Repricer:
         self._edge, self._packing = np.array([step for route in routes for step in route]).T
         levels, extents = map(np.array, zip(*self._boxes, strict=True))
         source, kind, subject, size, inside = np.array(self._edges).T
-        self._network = Network(levels, 0 * levels, extents, source, kind, subject, size, inside, ())
+        self._network = Network(
+            levels, 0 * levels, extents, source, kind, subject, size, inside, ()
+        )
 
     def cycles(self, target: CpuTarget) -> Floats:
         """Of each config."""

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from tilesat import progress
 from tilesat.api import pipeline
 from tilesat.api.source import Source
 from tilesat.api.space import Candidate
@@ -35,11 +34,7 @@ def main(args: Namespace) -> None:
     if args.emit == "csl":
         write = partial(_emit_files, _csl(best), args.output)
     elif args.emit == "object":
-        from tilesat.native.kernel import object_file
-
-        with progress.step("Compiling"):
-            code, header = object_file(best._output.module, best._space._options)
-        write = partial(_emit_object, code, header, args.output)
+        write = partial(_emit_object, *best.object_file(), args.output)
     else:
         write = partial(emit, _text(best, args), args.output)
     if args.report:  # before the output, which is replaced only once nothing else can fail

@@ -32,7 +32,7 @@ class Costs:
     kernel_start: float = _constant(20.0, "assumed")  # for each kernel in a trip of a shared loop
     tile_start: float = _constant(10.0, "assumed")  # for each tile of a forced tiling
     allocation: float = _constant(100.0, "assumed")  # of a buffer on the heap
-    fork: float = _constant(40_000.0, "fitted")  # to start threads and wait for them
+    fork: float = _constant(40_000.0, "probed")  # to start threads and wait for them
     shared_memory: float = _constant(0.5, "assumed", 1)  # of memory time, that threads do not cut
 
     # Register tiles.
