@@ -611,7 +611,9 @@ LOOP_RULES = {
         [WHOLE + QUADRATIC.format(**REALS, f="")],
         "float-factor",
     ),
-    "closed-form": Case(carry(SUM.format("addi")), "for 0", [carry(SUM.format("xori"))]),
+    "closed-form": Case(
+        carry(SUM.format("addi")), "for 0", [carry(SUM.format("xori"))], "strength-reduction"
+    ),
     "carried-from-counter": Case(
         "%z1 = for %i to %n iter_args(%a = %c0) -> index { store %x, %B[%a];"
         "%v = addi %a, %c1 : index; yield %v : index }",
