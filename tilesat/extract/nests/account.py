@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 from tilesat.egraph.engine.graph import Row, Shown
@@ -28,14 +29,21 @@ class Accountant:
     def table(self, route: Route, nest: LoopNest | None) -> tuple[dict[str, Any], ...]:
         """A row for each loop, outermost first, with the cycles that it adds and why."""
         sizes = loop_sizes(self.kernel, self.network, nest.tile, route) if nest else {}
+        edges, totals, parts = zip(*self._priced(route), strict=True)
+        work = [total - sum(misses) for total, misses in zip(totals, parts, strict=True)]
+        # A leaf that prefetches is credited with misses that were charged to the loops around it.
+        for inner, outer in pairwise(reversed(parts)):
+            for level, cycles in enumerate(inner):
+                outer[level] += min(cycles, 0)
+                inner[level] = max(cycles, 0)
         return tuple(
             {
                 "loop": self._label(edge, sizes),
-                "work": round(total - sum(misses)),
-                **{f"L{level} misses": round(c) for level, c in enumerate(misses, 1)},
-                "cycles": round(total),
+                "work": round(own),
+                **{f"L{level} misses": round(max(c, 0)) for level, c in enumerate(misses, 1)},
+                "cycles": round(own + sum(misses)),
             }
-            for edge, total, misses in self._priced(route)
+            for edge, own, misses in zip(edges, work, parts, strict=True)
             if self.network.source[edge] == 0 or self.network.kind[edge] != Kind.WITHIN
         )
 
