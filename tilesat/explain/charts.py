@@ -35,10 +35,10 @@ def plot(title: str, x_name: str, y_name: str, series: Sequence[Series]) -> str:
     for tick in y_ticks:
         y = place(x_ticks[0], tick)[1]
         parts.append(f'<path class="grid" d="M{_LEFT} {y:.1f}H{_WIDTH - _RIGHT}"/>')
-        parts.append(_text(_LEFT - 6, y + 4, _short(tick), "end", "axis"))
+        parts.append(text(_LEFT - 6, y + 4, _short(tick), "end", "axis"))
     for tick in x_ticks:
         x = place(tick, y_ticks[0])[0]
-        parts.append(_text(x, _HEIGHT - _BOTTOM + 15, _short(tick), "middle", "axis"))
+        parts.append(text(x, _HEIGHT - _BOTTOM + 15, _short(tick), "middle", "axis"))
     for number, each in enumerate(series):
         color, placed = f"var(--c{number})", [place(*point) for point in each.points]
         if each.joined:
@@ -50,8 +50,8 @@ def plot(title: str, x_name: str, y_name: str, series: Sequence[Series]) -> str:
                 f"<title>{at[0]:,.6g}: {at[1]:,.6g} {escape(y_name)}</title></circle>"
                 for (x, y), at in zip(placed, each.points, strict=True)
             ]
-    legend = {each.name: f"var(--c{i})" for i, each in enumerate(series) if len(series) > 1}
-    return _figure(title, _svg(title, _WIDTH, _HEIGHT, parts) + _legend(legend))
+    keys = {each.name: f"var(--c{i})" for i, each in enumerate(series) if len(series) > 1}
+    return figure(title, svg(title, _WIDTH, _HEIGHT, parts) + _legend(keys))
 
 
 def heatmap(landscape: Mapping[str, Any], best: float) -> str:
@@ -63,12 +63,12 @@ def heatmap(landscape: Mapping[str, Any], best: float) -> str:
     parts = [_axis_names(across["knob"], "", width, height)]
     for i, choice in enumerate(across["choices"]):
         parts.append(
-            _text(_LEFT + wide * (i + 0.5), height - _BOTTOM + 14, choice, "middle", "axis")
+            text(_LEFT + wide * (i + 0.5), height - _BOTTOM + 14, choice, "middle", "axis")
         )
     outline = ""
     for j, (size, row) in enumerate(zip(down["choices"], costs, strict=True)):
         y = 2 + high * j
-        parts.append(_text(_LEFT - 6, y + 17, size, "end", "axis"))
+        parts.append(text(_LEFT - 6, y + 17, size, "end", "axis"))
         for i, (choice, cost) in enumerate(zip(across["choices"], row, strict=True)):
             x = _LEFT + wide * i
             box = f'x="{x}" y="{y}" width="{wide - 2}" height="{high - 2}" rx="3"'
@@ -80,12 +80,12 @@ def heatmap(landscape: Mapping[str, Any], best: float) -> str:
             label = f"{ratio:.2f}" if ratio < 10 else _short(round(ratio))
             parts.append(
                 f'<g><title>{cost:,.0f} cycles</title><rect {box} fill="var(--c0)"'
-                f' fill-opacity="{depth:.2f}"/>{_text(x + wide / 2 - 1, y + 16, label)}</g>'
+                f' fill-opacity="{depth:.2f}"/>{text(x + wide / 2 - 1, y + 16, label)}</g>'
             )
             if (choice, size) == (across["chosen"], down["chosen"]):
                 outline = f'<rect class="chosen" {box}/>'
     title = f"↓ {down['knob']}  → {across['knob']}" if down["knob"] else across["knob"]
-    return _figure(title, _svg(title, width, height, [*parts, outline]))
+    return figure(title, svg(title, width, height, [*parts, outline]))
 
 
 def flow(nodes: Sequence[Mapping[str, Any]], edges: Sequence[Mapping[str, Any]]) -> str:
@@ -126,8 +126,8 @@ def flow(nodes: Sequence[Mapping[str, Any]], edges: Sequence[Mapping[str, Any]])
         y = rows[node["name"]] * pitch + 2
         shape = 'class="task" rx="13"' if node["kind"] == "task" else 'class="function" rx="4"'
         parts.append(f'<rect {shape} x="{margin}" y="{y}" width="{wide}" height="{high}"/>')
-        parts.append(_text(margin + wide / 2, y + 17, labels[node["name"]]))
-    picture = _svg("Task graph", 2 * margin + wide, pitch * len(rows) - 14, parts)
+        parts.append(text(margin + wide / 2, y + 17, labels[node["name"]]))
+    picture = svg("Task graph", 2 * margin + wide, pitch * len(rows) - 14, parts)
     return f"{_legend(_EDGE_COLORS)}<figure>{picture}</figure>"
 
 
@@ -151,18 +151,18 @@ def _short(number: float) -> str:
     return f"{number:.4g}"
 
 
-def _text(x: float, y: float, text: object, anchor: str = "middle", style: str = "") -> str:
+def text(x: float, y: float, words: object, anchor: str = "middle", style: str = "") -> str:
     where = f'x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}"'
-    return f'<text class="{style}" {where}>{escape(str(text))}</text>'
+    return f'<text class="{style}" {where}>{escape(str(words))}</text>'
 
 
 def _axis_names(x_name: str, y_name: str, width: int, height: int) -> str:
-    upright = _text(-(height - _BOTTOM) / 2, 11, y_name, style="axis")
-    level = _text((_LEFT + width) / 2, height - 6, x_name, style="axis")
+    upright = text(-(height - _BOTTOM) / 2, 11, y_name, style="axis")
+    level = text((_LEFT + width) / 2, height - 6, x_name, style="axis")
     return f'{level}<g transform="rotate(-90)">{upright}</g>'
 
 
-def _svg(title: str, width: int, height: int, parts: Sequence[str]) -> str:
+def svg(title: str, width: int, height: int, parts: Sequence[str]) -> str:
     size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
     return f'<svg role="img" aria-label="{escape(title)}" {size}>{"".join(parts)}</svg>'
 
@@ -172,5 +172,5 @@ def _legend(colors: Mapping[str, str]) -> str:
     return f'<div class="legend">{"".join(keys)}</div>'
 
 
-def _figure(title: str, content: str) -> str:
+def figure(title: str, content: str) -> str:
     return f"<figure><figcaption>{escape(title)}</figcaption>{content}</figure>"

@@ -13,12 +13,23 @@ from tilesat.errors import InputError, unknown
 
 
 @dataclass(frozen=True)
-class _Node:
+class Node:
     label: str
     cost: float
     children: tuple[int, ...]
     eclass: int
     sort: str
+    rules: tuple[str, ...]  # that made it
+    is_chosen: bool
+
+
+def ordered(graph: Graph) -> tuple[list[Node], dict[int, int]]:
+    """The nodes that can be built and a number for each of their classes, the same in every run."""
+    nodes = _nodes(graph)
+    order = _class_order(nodes)
+    nodes = [node for node in nodes if all(child in order for child in node.children)]
+    nodes.sort(key=lambda n: (order[n.eclass], n.label, [order[c] for c in n.children]))
+    return nodes, order
 
 
 def serialize(graphs: Sequence[Graph], only: str | None = None) -> dict[str, Any]:
@@ -29,11 +40,8 @@ def serialize(graphs: Sequence[Graph], only: str | None = None) -> dict[str, Any
         raise unknown("e-graph", only, names)
     whole: dict[str, Any] = {"nodes": {}, "root_eclasses": [], "class_data": {}}
     for index, graph in enumerate(graph for graph in graphs if only in (None, graph.name)):
-        nodes = _nodes(graph)
-        order = _class_order(nodes)
-        nodes = [node for node in nodes if all(child in order for child in node.children)]
+        nodes, order = ordered(graph)
         ids = {eclass: f"{graph.name}{index}-{place}" for eclass, place in order.items()}
-        nodes.sort(key=lambda n: (order[n.eclass], n.label, [order[c] for c in n.children]))
         counts: dict[int, int] = defaultdict(int)
         for node in nodes:
             whole["nodes"][f"{ids[node.eclass]}.{counts[node.eclass]}"] = {
@@ -71,7 +79,7 @@ def to_dot(egraph: dict[str, Any]) -> str:
     return "\n".join([*lines, "}\n"])
 
 
-def _nodes(graph: Graph) -> list[_Node]:
+def _nodes(graph: Graph) -> list[Node]:
     tables = {name: table for name, table in graph.tables.items() if table.is_constructor}
     sorts = {table.sorts[-1] for table in tables.values()}
     nodes = []
@@ -80,9 +88,12 @@ def _nodes(graph: Graph) -> list[_Node]:
         for row in table.rows:
             shown = graph.describe(name, row) if graph.describe else _plain(name, row, is_child)
             if shown is not None and isfinite(shown.cycles):  # JSON has no infinity
-                label, cycles, children = shown
+                label, cycles, children, is_chosen = shown
                 children = tuple(compress(row, is_child)) if children is None else children
-                nodes.append(_Node(label, float(cycles), children, row[-1], table.sorts[-1]))
+                rules = tuple(sorted(graph.provenance.made.get((name, row[:-1]), ())))
+                nodes.append(
+                    Node(label, float(cycles), children, row[-1], table.sorts[-1], rules, is_chosen)
+                )
     return nodes
 
 
@@ -91,7 +102,7 @@ def _plain(name: str, row: Row, is_child: Sequence[bool]) -> Shown:
     return Shown(" ".join([name, *values]), 1.0)
 
 
-def _class_order(nodes: Sequence[_Node]) -> dict[int, int]:
+def _class_order(nodes: Sequence[Node]) -> dict[int, int]:
     """Number the classes that can be built, by what they hold and not by egglog's own numbers."""
     order: dict[int, int] = {}
     waiting = [len(set(node.children)) for node in nodes]

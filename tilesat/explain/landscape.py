@@ -21,7 +21,7 @@ def landscapes(space: Space, chosen: Config) -> list[dict[str, Any]]:
     knobs = space.knobs
     groups: dict[str, list[str]] = {}
     for name, choices in knobs.items():
-        if len(choices) > 1 and all(type(choice) is int for choice in choices):
+        if len(choices) > 1 and all(type(size) is int for size in (*choices, chosen.get(name))):
             groups.setdefault(name.rpartition(".")[0], []).append(name)
 
     def at_stake(names: list[str]) -> float:
@@ -43,7 +43,8 @@ def landscapes(space: Space, chosen: Config) -> list[dict[str, Any]]:
 
 def _axis(name: str, knobs: Mapping[str, tuple[Choice, ...]], chosen: Choice) -> dict[str, Any]:
     """The knob's sizes, thinned evenly if there are many, but never without the chosen one."""
-    sizes = sorted(map(int, knobs[name]), key=lambda size: size or math.inf)  # 0 is the whole
+    offered = {*map(int, knobs[name]), int(chosen)}  # a pin need not be among the suggestions
+    sizes = sorted(offered, key=lambda size: size or math.inf)  # 0 is the whole
     stride = -(-len(sizes) // _MOST_SIZES)
     shown = sizes[sizes.index(int(chosen)) % stride :: stride]
     return {"knob": name, "choices": shown, "chosen": chosen}

@@ -1,7 +1,7 @@
 """An explanation in words. The page uses the same sentences."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilesat.explain.facts import Explanation
@@ -23,15 +23,29 @@ def render(facts: Explanation) -> str:
         else "",
         "Growth": _wrapped(growth(facts), 2) + table_text(facts.rules, 2),
     }
-    head = f"{facts.report['source']['name']}\n{_wrapped(summary(facts), 2)}"
+    head = f"{facts.report['source']['name']}\n{_wrapped(summary(facts.report), 2)}"
+    head += _wrapped(timing(facts), 2)
     return head + "".join(f"\n{title}\n{body}" for title, body in sections.items() if body)
 
 
-def summary(facts: Explanation) -> str:
-    before, after = facts.report["cost_before"], facts.report["cost_after"]
-    target = facts.report["target"]["name"]
+def summary(report: Mapping[str, Any]) -> str:
+    before, after, target = report["cost_before"], report["cost_after"], report["target"]["name"]
     text = f"Predicted cycles on {target}: {before:,.0f} before, {after:,.0f} after"
     return f"{text}, a speed-up of {before / after:,.2f}." if 0 < after < before else f"{text}."
+
+
+def timing(facts: Explanation) -> str:
+    """The measured time beside the predicted one, or "" if none was measured."""
+    if facts.measured is None:
+        return ""
+    time, cycles = duration(facts.measured, facts.unit), facts.report["cost_after"]
+    if facts.hertz is None:
+        how = "Simulated" if facts.unit == "cycles" else "Measured"
+        return f"{how}: {time}. Predicted: {cycles:,.0f} cycles."
+    predicted = duration(cycles / facts.hertz, "seconds")
+    return (
+        f"Measured: {time}. Predicted: {predicted}, at this machine's {facts.hertz / 1e9:.1f} GHz."
+    )
 
 
 def growth(facts: Explanation) -> str:
@@ -52,11 +66,11 @@ def tuning(facts: Explanation) -> str:
     best = facts.best_trial
     if best is None:
         return f"None of {len(facts.trials)} trials succeeded."
-    number = [trial.config for trial in facts.trials].index(best.config) + 1
-    return (
-        f"The best of {len(facts.trials)} trials was number {number}, which"
-        f" took {duration(best.measured or 0, facts.unit)}."
-    )
+    time, configs = duration(best.measured or 0, facts.unit), [t.config for t in facts.trials]
+    if best.config not in configs:
+        return f"The best of {len(configs)} trials, put together kernel by kernel, took {time}."
+    number = configs.index(best.config) + 1
+    return f"The best of {len(configs)} trials was number {number}, which took {time}."
 
 
 def failures(facts: Explanation) -> list[dict[str, Any]]:

@@ -9,11 +9,20 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tilesat.api.space import Candidate
+from tilesat.api.space import Candidate, Space
 
 Rows = Sequence[Mapping[str, Any]]
 WIDTH = 100
-_NUMBER = re.compile(r"[-+e0-9.,]*%?")
+_NUMBER = re.compile(r"[-+e0-9.,]*(%| [mun]?s)?")
+_IN_CYCLES = re.compile(r"work|L\d misses")
+
+
+def knob_rows(space: Space, chosen: Candidate) -> list[dict[str, Any]]:
+    config = chosen.config
+    return [
+        {"knob": name, "chosen": str(config.get(name, "")), "choices": " ".join(map(str, choices))}
+        for name, choices in space.knobs.items()
+    ]
 
 
 def ranking(top: Sequence[Candidate], chosen: Candidate) -> list[dict[str, Any]]:
@@ -24,7 +33,11 @@ def ranking(top: Sequence[Candidate], chosen: Candidate) -> list[dict[str, Any]]
             "rank": rank,
             "cycles": candidate.cost,
             "vs chosen": f"{max(candidate.cost, 1e-9) / least - 1:+.2%}",
-            "differs in": " ".join(f"{k}={v}" for k, v in candidate.config.items() if v != best[k])
+            "differs in": " ".join(
+                f"{knob}={value}"
+                for knob, value in candidate.config.items()
+                if value != best.get(knob)
+            )
             or "(chosen)",
         }
         for rank, candidate in enumerate(top, 1)
@@ -35,6 +48,11 @@ def columns(rows: Rows) -> dict[str, bool]:
     """Each column's name, and whether it holds numbers."""
     names = dict.fromkeys(name for row in rows for name in row)
     return {name: all(_NUMBER.fullmatch(cell(row.get(name))) for row in rows) for name in names}
+
+
+def heading(column: str) -> str:
+    """The name of a column, and on a second line its unit, if the name does not say."""
+    return f"{column}\n(cycles)" if _IN_CYCLES.fullmatch(column) else column
 
 
 def cell(value: object) -> str:
@@ -51,7 +69,9 @@ def table_text(rows: Rows, indent: int = 0) -> str:
     table = Table(box=None, pad_edge=False)
     names = columns(rows)
     for name, is_number in names.items():
-        table.add_column(Text(name), justify="right" if is_number else "left", overflow="fold")
+        table.add_column(
+            Text(heading(name)), justify="right" if is_number else "left", overflow="fold"
+        )
     for row in rows:
         table.add_row(*(Text(cell(row.get(name))) for name in names))
     out = io.StringIO()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
+from xdsl.ir import Attribute, BlockArgument, Operation, OpResult, SSAValue
 
 from tilesat.ir.ops.arith import FLOAT_PREDICATES, INTEGER_PREDICATES
 from tilesat.rules.forms import flag_names
@@ -20,9 +20,7 @@ def formula(value: SSAValue, depth: int = _DEEPEST) -> str:
         return argument_name(value) if isinstance(value, BlockArgument) else "_"
     op = value.op
     if op.name == "arith.constant":
-        text = str(op.properties["value"]).partition(" : ")[0]
-        number = getattr(getattr(op.properties["value"], "value", None), "data", None)
-        return repr(number) if isinstance(number, float) else text[:24]
+        return literal(op.properties["value"])
     if op.name in ("tensor.empty", "linalg.fill"):
         return f"fill({formula(op.operands[0])})" if op.name == "linalg.fill" else "empty"
     if not depth:
@@ -30,6 +28,12 @@ def formula(value: SSAValue, depth: int = _DEEPEST) -> str:
     operands = (formula(operand, depth - 1) for operand in op.operands)
     flags = f"<{', '.join(sorted(found))}>" if (found := flag_names(op.properties)) else ""
     return call(_name(op) + flags, operands) + (f"#{value.index}" if len(op.results) > 1 else "")
+
+
+def literal(value: Attribute) -> str:
+    """Without its type."""
+    number = getattr(getattr(value, "value", None), "data", None)
+    return repr(number) if isinstance(number, float) else str(value).partition(" : ")[0][:24]
 
 
 def call(name: str, operands: Iterable[str]) -> str:

@@ -54,6 +54,7 @@ class Shown(NamedTuple):
     label: str
     cycles: float  # without those of its children
     children: tuple[int, ...] | None = None  # if they are not the classes in its row
+    is_chosen: bool = False  # known only where one program is extracted, whatever the pins
 
 
 @dataclass(frozen=True)

@@ -181,7 +181,7 @@ class _Pass:
             return _Outcome.KEPT
         selection, new = found
         if self._prices.options.trace:
-            self._exported.add(selection)
+            self._exported.add(unit, selection)
         before, after = (list(self._prices.terms(list(b.ops))) for b in (block, new.block))
         if not is_better(before, after):
             new.discard()
