@@ -13,6 +13,7 @@ from tilesat.options import Options
 
 SIDES = ("x", "y")
 _MOST_DSD_LOOPS = 4
+_STRIPS = (128, 1024)
 
 
 def wafer_graph(program: Program, most: tuple[int, int], options: Options) -> Graph:
@@ -63,7 +64,7 @@ def _kernel_facts(program: Program, kernel: Kernel) -> Iterator[tuple[str | int,
         if all(array.shape[axis] > 1 for array, axis in arrays) and kernel.frames[loop] > 1:
             if loop in kernel.aligned[-1]:
                 yield "Parallel", loop
-            elif loop in kernel.reductions and is_free:
+            elif loop in kernel.reductions and is_free and not kernel.is_in_place:
                 yield "Reduction", loop
         if all(kernel.halo(n, loop) == (0, 0) for n in holders):
             yield "Haloless", loop
@@ -74,8 +75,11 @@ def _kernel_facts(program: Program, kernel: Kernel) -> Iterator[tuple[str | int,
             yield from (("Streams", n, loop) for n in operands if streams(kernel, n, loop))
         if loop in reductions and not is_free and loop != reductions[-1]:
             continue
-        if vectorize(program, kernel, [loop]):
+        if row := vectorize(program, kernel, [loop]):
             yield "Vector", loop
+            yield from (("Strip", loop, n) for n in _STRIPS if row.temporaries and n < len(points))
+        if any(each.uses(loop) and len(long_axes(each.array)) > 1 for each in kernel.accesses):
+            yield "Strided", loop
         tile = block_loops(kernel, loop)
         if len(tile) > 1 and vectorize(program, kernel, tile):
             yield "Inner", loop

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import prod
 from typing import Any, NamedTuple, cast
 
 from numpy.typing import NDArray
@@ -106,6 +105,8 @@ class Kernel:
     """A scalar that the whole output is set to first."""
     is_exact: bool = False
     """Whether it gives the same bits in any order, as when it only picks one element."""
+    is_in_place: bool = False
+    """Whether an input may be in the output's buffer."""
     aligned: tuple[dict[int, int], ...] = ()
     """For each input and then the output, the axis that each loop steps along, block for block."""
     frames: tuple[int, ...] = ()
@@ -133,10 +134,6 @@ class Kernel:
         if total.get_user_of_unique_use() is not op:
             return None
         return op, op.operands[op.operands[0] is total]
-
-    @property
-    def points(self) -> int:
-        return prod(map(len, self.loops))
 
     def halo(self, operand: int, loop: int) -> tuple[int, int]:
         """How far below and above a block of the loop an operand is read."""

@@ -224,7 +224,9 @@ class Translator(Recorder):
 
     def _collapse(self, op: Operation) -> None:
         target, shape = self.allocate(op.results[0], op), shape_of(op.operands[0], op)
-        self.assign(_stem(op), op, target.part(_merged(op, shape), shape), self.tensors[op.operands[0]])
+        self.assign(
+            _stem(op), op, target.part(_merged(op, shape), shape), self.tensors[op.operands[0]]
+        )
         self.own(op.results[0], target)
 
     def _pad(self, op: Operation) -> None:
@@ -354,14 +356,18 @@ def _number(attribute: Any) -> int:
 def _constants(op: Operation, items: Sequence[Mixed]) -> list[int]:
     numbers = [item if isinstance(item, int) else integer_constant(item) for item in items]
     if None in numbers:
-        raise error_at(op, "its position must be constant on a wafer; write the loop as a linalg op")
+        raise error_at(
+            op, "its position must be constant on a wafer; write the loop as a linalg op"
+        )
     return cast(list[int], numbers)
 
 
 def _slice_index(op: Operation, shape: Sequence[int]) -> list[Linear[int]]:
     """Where the points of a slice of that shape, which may lack axes of size 1, are in the whole."""
     index, axis = [], 0
-    for offset, size, stride in zip(*(_constants(op, items) for items in slice_of(op)), strict=True):
+    for offset, size, stride in zip(
+        *(_constants(op, items) for items in slice_of(op)), strict=True
+    ):
         is_kept = axis < len(shape) and shape[axis] == size
         index.append(Linear(offset, {axis: stride} if is_kept else {}))
         axis += is_kept

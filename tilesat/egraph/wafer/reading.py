@@ -5,23 +5,25 @@ All that a wafer cannot do is refused here, at the op.
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import cast
 
 from xdsl.dialects import arith, func, scf
 from xdsl.dialects.builtin import MemRefType, ModuleOp, NoneAttr
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.rewriter import Rewriter
 
-from tilesat.analysis.aliases import roots
+from tilesat.analysis.aliases import Aliases, roots
 from tilesat.analysis.effects import is_memref, is_tensor
 from tilesat.egraph.stencils import timers
 from tilesat.egraph.stencils.normalize import called_functions
+from tilesat.egraph.stencils.program import enclosing
 from tilesat.egraph.wafer.alignment import align
-from tilesat.egraph.wafer.arrays import Splat, View, shape_of, whole
+from tilesat.egraph.wafer.arrays import Splat, View, shape_of
 from tilesat.egraph.wafer.bodies import is_scalar
 from tilesat.egraph.wafer.kernels import Access, Array, Kernel, Program
 from tilesat.egraph.wafer.operations import Translator
 from tilesat.errors import InputError
+from tilesat.ir.build import make
 from tilesat.ir.location import error_at
 from tilesat.ir.shapes import element_type
 
@@ -51,17 +53,34 @@ def read_program(source: func.FuncOp, fast_math: bool) -> Program:
     function.location = source.location
     signature = source.function_type
     program = Program(function, signature.inputs.data, signature.outputs.data, fast_math)
+    _split_multiply_adds(program, source)
     _Reader(program).read(source)
     _merge_swapped(program)
+    aliases = Aliases(noalias=True)
     for kernel in program.kernels:
-        if kernel.output:
-            kernel.output.array.is_written = True
+        if output := kernel.output:
+            output.array.is_written = True
+            kernel.is_in_place = any(
+                aliases.may_alias(each.buffer, output.buffer) for each in kernel.inputs
+            )
     if not any(kernel.output for kernel in program.kernels):
-        raise error_at(source, "computes no array, so a wafer has nothing to do; use the target cpu")
+        raise error_at(
+            source, "computes no array, so a wafer has nothing to do; use the target cpu"
+        )
     _number_names(program.kernels)
     _number_names(list(dict.fromkeys(program.arrays.values())))
     align(program)
     return program
+
+
+def _split_multiply_adds(program: Program, source: func.FuncOp) -> None:
+    """Where rounding is free. `@fmacs` takes only a scalar factor, and those are fused again."""
+    for op in [op for op in source.walk() if op.name == "math.fma"]:
+        if program.allows(op, "contract"):
+            left, right, addend = op.operands
+            product = make("arith.mulf", [left, right], op.result_types, op.properties)
+            total = make("arith.addf", [product.results[0], addend], op.result_types, op.properties)
+            Rewriter.replace_op(op, [product, total])
 
 
 def _stored_type(argument: SSAValue, function: func.FuncOp) -> Attribute:
@@ -247,6 +266,10 @@ def _merge_swapped(program: Program) -> None:
     """Make one array of all the buffers that a memref may be, so that they have one layout."""
     for buffer in [buffer for buffer, array in program.arrays.items() if not array.roots]:
         for root in sorted(roots(buffer), key=list(program.arrays).index):
+            if isinstance(root.owner, Operation) and enclosing(root.owner):
+                raise error_at(
+                    root.owner, "a PE has no heap; allocate it before any loop or branch"
+                )
             kept, merged = program.arrays[root], program.arrays[buffer]
             if kept is not merged:
                 kept.roots += merged.roots

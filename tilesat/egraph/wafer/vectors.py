@@ -48,6 +48,9 @@ class Vectorized:
 def vectorize(program: Program, kernel: Kernel, tile: Collection[int]) -> Vectorized | None:
     """None if DSD operations cannot cover these loops, which are all parallel or all reductions."""
     *ops, _ = kernel.body.ops
+    forms = [form for access in kernel.accesses for form in access.position]
+    if any(form.terms.get(loop, 0) < 0 for form in forms for loop in tile):
+        return None
     total, result, found = kernel.body.args[-1], kernel.result, Vectorized()
     accesses = zip(kernel.body.args, kernel.accesses, strict=True)
     found.varying = {value for value, access in accesses if any(map(access.uses, tile))}
@@ -72,6 +75,8 @@ def vectorize(program: Program, kernel: Kernel, tile: Collection[int]) -> Vector
     else:
         made = {op.results[0] for op in vectors}
         operands = dict.fromkeys(v for op in vectors for v in op.operands if v not in made)
+        if any(str(operand.type) in ("index", "i64") for operand in operands):
+            return None  # how many bits these need is worked out within one function
         found.steps = [Step(MAP, result, tuple(operands), tuple(vectors))]
     if not vectors and (found.total is None or result not in found.varying):
         found.steps = [Step(COPY, result, (result,))]
@@ -122,8 +127,7 @@ def _fused(program: Program, ops: list[Operation], varying: set[SSAValue]) -> li
 def _place(found: Vectorized, kernel: Kernel) -> None:
     """The output is one more temporary, if nothing reads what it holds."""
     output = cast(SSAValue, kernel.body.args[-1])
-    array = kernel.accesses[-1].array
-    is_spare = output.first_use is None and all(a.array is not array for a in kernel.inputs)
+    is_spare = output.first_use is None and not kernel.is_in_place
     free: list[int | None] = [None] if is_spare and found.total is None else []
     last_use = {value: step for step in found.steps for value in step.operands}
     for step in found.steps:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from xdsl.dialects import func
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
+from tilesat.analysis.effects import integer_constant
 from tilesat.egraph.stencils.normalize import is_stencil
 from tilesat.egraph.stencils.ops import ARITHMETIC
 from tilesat.egraph.stencils.program import Kernel, Program, resolved
@@ -22,6 +23,23 @@ WORD = 4
 _LIBRARY, _LIBRARY_DSD_OPS = 110, 8
 _PER_SWEEP, _PER_HOP, _PER_BUFFER, _PER_POINT_LOOP, _PER_SCALAR = 14, 4, 4, 10, 5
 _PER_CONTROL_OP, _PER_CARRIED_VALUE, _PER_OTHER_OP, _PER_ARGUMENT = 16, 10, 3, 4
+
+_WIDE, _FUSED, _TIMER = 90, 30, 12
+
+
+def library_statements(holders: Sequence[Operation | Block]) -> int:
+    """An upper bound on the statements of wide.csl, fused.csl and timer.csl that the ops may need.
+
+    Only `csl/writing/widths.py` knows which integers are wide. A constant or a counter with constant
+    bounds is not, unless it is large.
+    """
+    ops = [op for holder in holders for op in holder.walk()]
+    values = [a for op in ops if isinstance(op, func.FuncOp) for a in op.args if a.first_use]
+    values += [result for op in ops for result in op.results]
+    numbers = [integer_constant(v) for v in values if str(v.type) in ("i64", "index")]
+    is_wide = any(number is None or abs(number) >> 30 for number in numbers)
+    timers = sum(isinstance(op, func.CallOp) for op in ops)
+    return _WIDE * is_wide + _FUSED * any(op.name == "math.fma" for op in ops) + _TIMER * timers
 
 
 @dataclass(frozen=True)
@@ -166,6 +184,7 @@ class PePlan:
         """An upper bound for what is printed, by the machine's sizes for code."""
         table, function = self.program.expressions, self.program.function
         dsd_ops, statements = _LIBRARY_DSD_OPS, _LIBRARY + _PER_ARGUMENT * len(function.args)
+        statements += library_statements([function])
         for sweep in (sweep for stage in self.stages for sweep in stage.sweeps):
             builtins = sum(ARITHMETIC[step.op].builtin is not None for step in sweep.steps)
             buffers = {None if isinstance(v.buffer, Cell) else v.buffer for v in sweep.views()}
