@@ -1,14 +1,15 @@
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from functools import partial
-from tilesat.spelling import listed_choice
+import tilesat
 from tilesat import Infeasible, InputError
 from tilesat.api.values import check_options, check_pins
 from tilesat.options import Limits
+from tilesat.spelling import listed_choice
 
 KNOBS = {"mm.l1.m": (1, 16, 32), "mm.order": ("mnk", "kmn"), "mm.pack": (False, True)}
 
@@ -82,14 +83,14 @@ def test_a_value_is_understood(option, given, expected):
         ("limits", {"seconds": -1}, "seconds above 0"),
         ("limits", 5, "must be a mapping"),
         ("rules", ["-al"], "did you mean 'all'"),
-        ("rules", [3], "by its name or its .egg file"),
-        ("rules", Path("rules.txt"), "must end in .egg"),
+        ("rules", [3], "by its name, its file or its text"),
+        ("rules", Path("rules.txt"), "must end in .mlir, .pdl or .egg"),
         ("rules", ["missing.egg"], "missing.egg: cannot read it"),
     ],
 )
 def test_a_bad_value_is_named(option, given, message):
     with pytest.raises(InputError, match=re.escape(message)):
-        check_options(**{option: given})
+        tilesat.explore("", **{option: given})
 
 
 def test_a_pin_becomes_the_knobs_own_choice():
@@ -99,7 +100,8 @@ def test_a_pin_becomes_the_knobs_own_choice():
         {"mm.l1.m": 16.0, "mm.order": " kmn", "mm.pack": 1},
     ):
         assert (
-            repr(check_pins(pins, partial(listed_choice, KNOBS))) == "{'mm.l1.m': 16, 'mm.order': 'kmn', 'mm.pack': True}"
+            repr(check_pins(pins, partial(listed_choice, KNOBS)))
+            == "{'mm.l1.m': 16, 'mm.order': 'kmn', 'mm.pack': True}"
         )
 
 

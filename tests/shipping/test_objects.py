@@ -121,7 +121,7 @@ def test_llvm_ir_needs_nothing_else(target, flags):
 )
 def test_the_code_is_for_the_target(target, has, lacks):
     emit(matmul(), *FAST, "--target", target)
-    code = subprocess.check_output([f"{LLVM}/bin/llvm-objdump", "-d", "k.o"], text=True)
+    code = subprocess.check_output(["objdump", "-d", "k.o"], text=True)
     assert re.search(has, code) and not re.search(lacks, code)
 
 

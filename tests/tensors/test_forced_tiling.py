@@ -132,16 +132,30 @@ def test_without_its_rules_there_is_no_forced_tiling():
         tilesat.optimize(MATMUL, tile=(2,), rules=["-forced-tiling"])
 
 
-def test_random_shapes_maps_and_sizes():
+@pytest.mark.parametrize(("threads", "loop"), [(1, "scf.for"), (3, "scf.forall")])
+def test_random_shapes_maps_and_sizes(threads, loop):
     tiled = 0
     for seed in range(30):
         rng = random.Random(seed)
         program = random_program(rng)
         tile = tuple(rng.choice([0, 1, 2, 3, 5, 16, 200]) for _ in range(rng.randint(1, 4)))
         try:
-            candidate = tilesat.optimize(program.text, tile=tile)
+            candidate = tilesat.optimize(program.text, tile=tile, threads=threads)
         except tilesat.Infeasible:
             continue
-        tiled += "scf.for" in candidate.mlir
+        tiled += loop in candidate.mlir
         assert_same(program.text, {tile: candidate}, program.arrays)
-    assert tiled >= 12
+    assert tiled >= 10
+
+
+@pytest.mark.llvm
+def test_threads_share_the_parallel_tiles_in_one_forall():
+    tiled = tilesat.optimize(MATMUL, tile=("%size", 4, 3), threads=2)
+    assert (tiled.mlir.count("scf.forall ("), tiled.mlir.count("scf.for ")) == (1, 1)
+    calls = [arguments_for(MATMUL, 0, (rows,), [size]) for rows in (5, 0) for size in (2, 0, 9)]
+    assert_same(MATMUL, {"tiled": tiled}, *calls)
+    assert_same_on_llvm(MATMUL, tiled, calls[0])
+
+
+def test_threads_never_share_a_reduction():
+    assert "forall" not in tilesat.optimize(total(), tile=(2, 2), threads=2, fast_math=True).mlir

@@ -32,7 +32,7 @@ _DIGEST_BYTES = 32
 _ALIGNMENT = 64
 
 
-def key_of(program: bytes, options: Options, *more: object) -> str | None:
+def key_of(program: str, options: Options, *more: object) -> str | None:
     """A digest of all that decides the compiled code. None if the cache is off or cannot tell."""
     has_users_code = options.cost or options.dialects or callable(options.extractor)
     if has_users_code or options.limits.seconds or options.target in MACHINES or not _folder():
@@ -40,8 +40,8 @@ def key_of(program: bytes, options: Options, *more: object) -> str | None:
 
     from tilesat.native.machine import host
 
-    files = [program, *(read_bytes(Path(path)) for path in options.records)]
-    contents = [hashlib.sha256(data).digest() for data in files], entries.sources(options.rules)
+    logs = [hashlib.sha256(read_bytes(Path(path))).digest() for path in options.records]
+    contents = program, logs, entries.sources(options.rules)
     return derived(_installation(), contents, options, cpu_target(options), host(), more)
 
 

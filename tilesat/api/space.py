@@ -9,6 +9,7 @@ A candidate that `optimize` finds in the cache has a space that has not even rea
 
 from __future__ import annotations
 
+import hashlib
 import os
 import threading
 import uuid
@@ -22,7 +23,7 @@ from weakref import WeakValueDictionary
 
 from tilesat import progress
 from tilesat.api.blame import users_rules_blamed
-from tilesat.api.source import Source
+from tilesat.api.source import Source, digest
 from tilesat.api.values import check_pins, whole_number
 from tilesat.errors import Infeasible, InputError
 from tilesat.ir.limits import deep_stack
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 # A pool's worker gets a new copy with each job, so the last searches made for copies are kept too.
 _searches: WeakValueDictionary[str, Saturated] = WeakValueDictionary()
 _kept: deque[Saturated] = deque(maxlen=2)
+_PIECE = 2**20  # characters that are hashed at once, since encoding them makes a copy
 
 
 class Space:
@@ -278,26 +280,27 @@ def best_of(source: Any, options: Options, pins: Config | None) -> Candidate:
     """What `optimize` returns. If the cache knows it, nothing is saturated until it is needed."""
     from tilesat.api import cache
 
-    data, name, read = _raw(source, options)
+    contents, name, read = _raw(source, options)
     listed = sorted(map(ascii, pins.items())) if isinstance(pins, Mapping) else pins
-    key = cache.key_of(data, options, name, listed)
+    key = cache.key_of(contents, options, name, listed)
     if key and (summary := cache.load(key)):
         candidate = Candidate(Space._unread(read, options), summary)
         candidate._pins = pins and dict(pins)
     else:
         program = read()
-        del data, read  # a model's text is twice the size of its weights
+        del read  # a model's text is twice the size of its weights
         candidate = Space(program, options).best(pins)
     candidate._key = key
     return candidate
 
 
-def _raw(source: Any, options: Options) -> tuple[bytes, str, Callable[[], Source]]:
-    """The bytes and the name of a program, and how to read it, which takes far longer."""
+def _raw(source: Any, options: Options) -> tuple[str, str, Callable[[], Source]]:
+    """The digest and the name of a program, and how to read it, which takes far longer."""
     if isinstance(source, os.PathLike):
         data, name = read_bytes(Path(source)), str(Path(source))
-        return data, name, partial(Source.from_bytes, data, name)
+        return hashlib.sha256(data).hexdigest(), name, partial(Source.from_bytes, data, name)
     if isinstance(source, str):
-        return source.encode("utf-8", "surrogatepass"), "", partial(Source.of, source, options)
+        pieces = (source[at : at + _PIECE] for at in range(0, len(source), _PIECE))
+        return " ".join(map(digest, pieces)), "", partial(Source.of, source, options)
     program = Source.of(source, options)
-    return program.sha256.encode(), program.name, lambda: program
+    return program.sha256, program.name, lambda: program

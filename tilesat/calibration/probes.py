@@ -17,6 +17,7 @@ from tilesat.targets import CpuTarget
 
 _CHAIN = 8  # pairs of instructions in one iteration
 _SUMS = 12  # enough independent ones to fill any core's FMA ports
+_READ_BYTES = 2**23  # in one call at the least, which then outlasts its overhead
 _FAR_BYTES = 2**28  # or twice the last cache, if that is more
 
 
@@ -58,8 +59,11 @@ def probed(target: CpuTarget, clock: float) -> CpuTarget:
     read = _reader(target)
 
     def bandwidth(size: float) -> float:
-        data = np.ones(int(size) // 4096 * 1024 + 1024, np.float32)
-        return round(data.nbytes / (clock * quickest(partial(read, data), 0.15)), 2)
+        data = np.ones(int(size) // 4096 * 1024 + 2048, np.float32)
+        skip = -data.ctypes.data % 4096 // 4  # so that no load crosses a line
+        passes = -(-_READ_BYTES // data.nbytes)
+        seconds = quickest(partial(read, data[skip:][: len(data) - 1024], passes), 0.15)
+        return round(passes * (data.nbytes - 4096) / (clock * seconds), 2)
 
     # Well beyond the cache before, and well within this one, which other cores may share.
     caches = [
@@ -78,18 +82,22 @@ def probed(target: CpuTarget, clock: float) -> CpuTarget:
 
 
 def _reader(target: CpuTarget) -> Callable[..., Any]:
-    """It sums an array whose size is a multiple of 4 KiB."""
+    """It sums an array whose size is a multiple of 4 KiB, a given number of times."""
     lanes = target.vector_bytes  # of f32, so four registers
     vector = f"vector<{lanes}xf32>"
-    return compiled(f"""func.func @f(%a: memref<?xf32>) -> f32 {{
+    return compiled(f"""func.func @f(%a: memref<?xf32>, %passes: index) -> f32 {{
       %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
       %step = arith.constant {lanes} : index
       %zero = arith.constant dense<0.0> : {vector}
       %n = memref.dim %a, %c0 : memref<?xf32>
-      %r = scf.for %i = %c0 to %n step %step iter_args(%sum = %zero) -> {vector} {{
-        %v = vector.load %a[%i] : memref<?xf32>, {vector}
-        %next = arith.addf %sum, %v : {vector}
-        scf.yield %next : {vector}
+      %r = scf.for %pass = %c0 to %passes step %c1 iter_args(%before = %zero) -> {vector} {{
+        %after = scf.for %i = %c0 to %n step %step iter_args(%sum = %before) -> {vector} {{
+          %v = vector.load %a[%i] : memref<?xf32>, {vector}
+          %next = arith.addf %sum, %v : {vector}
+          scf.yield %next : {vector}
+        }}
+        scf.yield %after : {vector}
       }}
       %total = vector.reduction <add>, %r : {vector} into f32
       return %total : f32
@@ -100,17 +108,24 @@ def _fma_ports(target: CpuTarget, clock: float) -> int:
     """Some Xeons have one AVX-512 unit, and others with the same features have two."""
     if not target.fma:
         return target.fma_ports
-    vector = f"vector<{_SUMS * target.vector_bytes // 4}xf32>"
+    lanes, sums = target.vector_bytes // 4, range(_SUMS)
+    vector = f"vector<{lanes}xf32>"
+
+    def each(pattern: str, separator: str = "\n") -> str:
+        return separator.join(pattern.replace("N", str(n)) for n in sums)
+
+    places = "\n".join(f"%p{n} = arith.constant {n * lanes} : index" for n in sums)
     kernel = compiled(f"""func.func @f(%n: index, %a: memref<?xf32>, %x: f32) {{
-      %c0 = arith.constant 0 : index
+      {places}
       %c1 = arith.constant 1 : index
-      %first = vector.load %a[%c0] : memref<?xf32>, {vector}
       %v = vector.broadcast %x : f32 to {vector}
-      %r = scf.for %i = %c0 to %n step %c1 iter_args(%sum = %first) -> {vector} {{
-        %next = vector.fma %sum, %v, %v : {vector}
-        scf.yield %next : {vector}
+      {each(f"%firstN = vector.load %a[%pN] : memref<?xf32>, {vector}")}
+      {each("%lastN", ",")} = scf.for %i = %p0 to %n step %c1
+          iter_args({each("%sumN = %firstN", ",")}) -> ({each(vector, ",")}) {{
+        {each(f"%nextN = math.fma %sumN, %v, %v : {vector}")}
+        scf.yield {each("%nextN", ",")} : {each(vector, ",")}
       }}
-      vector.store %r, %a[%c0] : memref<?xf32>, {vector}
+      {each(f"vector.store %lastN, %a[%pN] : memref<?xf32>, {vector}")}
       return
     }}""")
     iterations, data = 100_000, np.ones(_SUMS * target.vector_bytes, np.float32)

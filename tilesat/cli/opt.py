@@ -87,7 +87,7 @@ def _transform(best: Candidate) -> str:
     payload = Payload(space._source.parse(space._options), search.module)
     if isinstance(search, ForcedTiling):
         return payload.text(script_for_forced(search, payload))
-    return payload.text(script_for(best._chosen, payload))
+    return payload.text(script_for(best._chosen, payload, space._options.noalias))
 
 
 def _csl(best: Candidate) -> dict[str, str]:

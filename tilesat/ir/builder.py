@@ -233,17 +233,6 @@ class Builder:
         return dict(zip(carried, op.results, strict=True))
 
     @contextmanager
-    def guarded(self, conditions: Sequence[SSAValue], fallback: Operation) -> Iterator[None]:
-        """What is written inside runs if all of `conditions` hold, and else `fallback` does."""
-        condition, then, otherwise = self.all(conditions), Block(), Block([fallback])
-        with self.inside(then):
-            yield
-            self.effect("scf.yield", [])
-        with self.inside(otherwise):
-            self.effect("scf.yield", [])
-        self.add(make("scf.if", [condition], [], {}, [Region(then), Region(otherwise)]))
-
-    @contextmanager
     def when(self, conditions: Sequence[SSAValue]) -> Iterator[None]:
         """What is written inside runs only if all of `conditions` hold."""
         if not conditions:

@@ -42,12 +42,9 @@ def tile_op(
     tiler = _Tiler(Indices(code, values), op, request)
     tiler.indices.require(stage_checks(request.op, request.stage))
     pairs = overlap.may_overlap(view, noalias)
-    if pairs and overlap.can_check(view):  # tiles would change what such a call gives
-        with code.guarded(overlap.are_disjoint(code, pairs), op.clone()):
-            tiler.nest(loops, view.outputs)
-        results = []
-    else:
-        results = tiler.nest(loops, view.outputs)
+    # Tiles would change what a call with overlapping operands gives.
+    apart = overlap.are_disjoint(code, pairs) if overlap.can_check(view) else []
+    results = code.versioned(apart, lambda: tiler.nest(loops, view.outputs), [op], op.results)
     for original, old, new in zip(request.op.results, op.results, results, strict=True):
         new.name_hint, values[original] = old.name_hint, new
         old.replace_all_uses_with(new)

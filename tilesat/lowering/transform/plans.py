@@ -16,6 +16,7 @@ from tilesat.egraph.tensors.stages import Stage, stage_of
 from tilesat.extract.nests.nest import Loop, LoopNest, Pack
 from tilesat.extract.search import Plan
 from tilesat.extract.tensors.names import owner_of, place_of
+from tilesat.lowering.nests.overlap import may_overlap
 from tilesat.lowering.tensors.forced_search import ForcedTiling
 from tilesat.lowering.transform.payload import Payload
 from tilesat.lowering.transform.script import Script
@@ -25,9 +26,9 @@ Box = list[int | None]
 """The most iterations that each loop of an op has left; None if that is not known."""
 
 
-def script_for(plan: Plan, payload: Payload) -> Script:
+def script_for(plan: Plan, payload: Payload, noalias: bool) -> Script:
     kernels = [kernel for kernel in kernels_of(plan) if not kernel.is_last_tile]
-    writer = _Writer(payload, kernels)
+    writer = _Writer(payload, kernels, noalias)
     for _, step in groupby(kernels, lambda kernel: id(kernel.step or kernel)):
         writer.step(list(step))
     writer.finish()
@@ -50,8 +51,9 @@ def script_for_forced(tiling: ForcedTiling, payload: Payload) -> Script:
 
 
 class _Writer:
-    def __init__(self, payload: Payload, kernels: Sequence[Planned]) -> None:
+    def __init__(self, payload: Payload, kernels: Sequence[Planned], noalias: bool) -> None:
         self._payload, self._kernels, self.script = payload, kernels, Script()
+        self._noalias = noalias
         self._handles: dict[Operation, str] = {}
         self._mains: dict[str, Operation] = {}  # the op of the input that has a kernel's loops
         for kernel in kernels:
@@ -134,10 +136,15 @@ class _Writer:
         script.comment(f"{about}: {kernel.schedule.summary}")
         handle, loop, extents = self._handle(op, kernel.name), "", list(box)
         fused, is_reducing = list[Operation](), False
+        view = cast(Structured, structured(op))
+        has_window = not all(each.is_projected_permutation() for each in view.maps)
 
         def tile(dim: int, size: int, is_parallel: bool = False, fuses: bool = True) -> None:
             nonlocal handle, loop, fused, is_reducing
             for own, part in _shares(size, groups[dim], extents):
+                if has_window and (whole := box[own]) and whole % part and part < whole:
+                    part = _nearest_divisor(whole, part)
+                    script.comment(f"d{own} goes by {part}: MLIR masks no part of a window.")
                 if part < (box[own] or part + 1) and _can_tile(op, own):
                     (handle, loop), box[own] = script.tile(handle, own, part, is_parallel), part
                     is_reducing |= _reduces(op, own)
@@ -150,16 +157,21 @@ class _Writer:
             tile(dim, nest.tile.sizes[dim])
         for dim in loops.held:
             tile(dim, nest.tile.sizes[dim] if dim == nest.tile.vector else 1, fuses=False)
-        if missing := _beyond_the_dialect(kernel, nest):
+        missing = _beyond_the_dialect(kernel, nest)
+        missing += ["checking that its operands do not overlap"] * bool(
+            may_overlap(view, self._noalias)
+        )
+        if missing:
             script.comment(f"Not expressed: {', '.join(missing)}.")
         may_trap = any(info(step.name).effect is Effect.TRAP for step in loops.body.steps)
-        is_register_tile = None not in box and prod(cast(list[int], box)) <= prod(nest.tile.sizes)
+        largest = prod(nest.tile.sizes) * (4 if has_window else 1)
+        is_register_tile = None not in box and prod(cast(list[int], box)) <= largest
         if nest.tile.vector is None or may_trap or not is_register_tile:
             return
         for producer in fused:
             if not _reads_a_reduced_loop(op, producer):
                 script.vectorize(self._handles[producer])
-        if all(each.is_projected_permutation() for each in cast(Structured, structured(op)).maps):
+        if not has_window:
             script.vectorize(handle, cast(list[int], box))
         elif loop:
             script.vectorize_window(handle, loop)
@@ -227,6 +239,11 @@ def _shares(size: int, group: Sequence[int], extents: Box) -> list[tuple[int, in
         found.append((dim, size))
         size = max(1, size // (extents[dim] or size))
     return found[::-1]
+
+
+def _nearest_divisor(whole: int, size: int) -> int:
+    divisors = (n for n in range(1, min(whole, size * size) + 1) if whole % n == 0)
+    return min(divisors, key=lambda n: max(n / size, size / n))
 
 
 def _beyond_the_dialect(kernel: Planned, nest: LoopNest) -> list[str]:
