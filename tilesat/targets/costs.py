@@ -33,6 +33,7 @@ class Costs:
     tile_start: float = _constant(10.0, "assumed")  # for each tile of a forced tiling
     allocation: float = _constant(100.0, "assumed")  # of a buffer on the heap
     fork: float = _constant(40_000.0, "probed")  # to start threads and wait for them
+    handover: float = _constant(4000.0, "assumed")  # the same, if they have just run a kernel
     shared_memory: float = _constant(0.5, "assumed", 1)  # of memory time, that threads do not cut
 
     # Register tiles.
@@ -64,6 +65,7 @@ class Costs:
     exposed_near: float = _constant(0.03, "fitted", 1)  # the share from L2 that nothing hides
     exposed_far: float = _constant(0.12, "fitted", 1)  # the same from further out
     write_back: float = _constant(0.6, "fitted")  # extra traffic of an output
+    stored_row: float = _constant(2.5, "fitted")  # lines' time, to store to a tile's next row
     pack_source: float = _constant(0.35, "fitted")  # the share of misses that packing adds
     pack_buffer: float = _constant(1.3, "fitted")  # traffic to write its buffer and read it once
 
@@ -81,3 +83,4 @@ class Costs:
     prefetch_saving: float = _constant(0.8, "fitted", 1)  # of the time for a line
     prefetch_step: float = _constant(0.001, "fitted")  # the share that it adds to a tile's steps
     prefetch_output: float = _constant(0.05, "fitted")  # and to loading and storing its results
+    prefetch_row: float = _constant(1.0, "fitted")  # for each row of an output that is only written

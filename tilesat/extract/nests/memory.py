@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tilesat.egraph.nests.kernel import Kernel
-from tilesat.extract.nests.footprint import Floats, Footprint, Integers, footprint
+from tilesat.extract.nests.footprint import Flags, Floats, Footprint, Integers, footprint
 from tilesat.targets import CpuTarget
 
 
@@ -88,14 +88,13 @@ class MemoryModel:
             again = (all_bytes[inner] - all_bytes[outer]).clip(0)
             restarts = all_heads[outer] * (f.repeats[inner] / f.repeats[outer] - 1)
             misses = self._misses[number][:, inner]
-            # Lines that neighbouring tiles share come back one by one, not as a stream.
-            shared = (
-                again
-                * (f.repeats[inner] == f.repeats[outer])
-                * self._costs.shared_head
-                / self._line
+            # If the loop only cuts the operand, what comes again is the lines that neighbouring
+            # tiles share. They come one by one, so they cost their latency and are no stream.
+            only_cuts = f.repeats[inner] == f.repeats[outer]
+            shared = again / self._line * self._costs.shared_head * self._per_head
+            cycles += misses * np.where(
+                only_cuts, shared, again * per_byte + restarts * self._per_head
             )
-            cycles += misses * (again * per_byte + (restarts + shared) * self._per_head)
 
             # A row that the loop cuts goes on in the next tile, if a prefetcher kept track of it.
             cut = (all_heads[inner] - all_heads[outer] - restarts).clip(0)
@@ -117,6 +116,21 @@ class MemoryModel:
             source
             + self._costs.pack_buffer * self._step(2 * f.bytes[boxes] / self._room) * streaming
         )
+
+    def stores(self, tiles: Integers, prefetching: Flags) -> Floats:
+        """Cycles [cache missed, tile] that register tiles wait to write their rows.
+
+        Stores retire in order, so each row of an output that was not read waits for its line in
+        turn. A tile that prefetches the rows first gets them all at once.
+        """
+        cycles = np.zeros((len(self._per_byte), len(tiles)))
+        per_line = self._line * self._per_byte * self._exposed(np.zeros(1), self._traffic[:1])
+        for number, f in self._footprints.items():
+            if not self._kernel.operands[number].is_read:
+                jumps = ((f.rows - 1) * f.visits)[tiles] * ~prefetching
+                cycles += self._costs.stored_row * jumps * self._cold[number] * per_line
+                cycles[0] += self._costs.prefetch_row * (f.rows * f.visits)[tiles] * prefetching
+        return cycles
 
     def prefetched(self) -> Floats:
         """Cycles, by cache missed, that asking early saves at the least: once for each line."""

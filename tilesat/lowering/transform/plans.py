@@ -136,6 +136,7 @@ class _Writer:
         script.comment(f"{about}: {kernel.schedule.summary}")
         handle, loop, extents = self._handle(op, kernel.name), "", list(box)
         fused, is_reducing = list[Operation](), False
+        missing = dict.fromkeys(_beyond_the_dialect(kernel, nest))
         view = cast(Structured, structured(op))
         has_window = not all(each.is_projected_permutation() for each in view.maps)
 
@@ -144,7 +145,7 @@ class _Writer:
             for own, part in _shares(size, groups[dim], extents):
                 if has_window and (whole := box[own]) and whole % part and part < whole:
                     part = _nearest_divisor(whole, part)
-                    script.comment(f"d{own} goes by {part}: MLIR masks no part of a window.")
+                    missing[f"partial tiles of a window along d{own}"] = None
                 if part < (box[own] or part + 1) and _can_tile(op, own):
                     (handle, loop), box[own] = script.tile(handle, own, part, is_parallel), part
                     is_reducing |= _reduces(op, own)
@@ -157,10 +158,8 @@ class _Writer:
             tile(dim, nest.tile.sizes[dim])
         for dim in loops.held:
             tile(dim, nest.tile.sizes[dim] if dim == nest.tile.vector else 1, fuses=False)
-        missing = _beyond_the_dialect(kernel, nest)
-        missing += ["checking that its operands do not overlap"] * bool(
-            may_overlap(view, self._noalias)
-        )
+        if may_overlap(view, self._noalias):
+            missing["checking that its operands do not overlap"] = None
         if missing:
             script.comment(f"Not expressed: {', '.join(missing)}.")
         may_trap = any(info(step.name).effect is Effect.TRAP for step in loops.body.steps)
