@@ -42,6 +42,7 @@ class Costs:
     reorder_window: float = _constant(160.0, "fitted")  # instructions over which tiles overlap
     line_crossing: float = _constant(0.8, "fitted")  # extra slots for a misaligned line-wide vector
     masked_store: float = _constant(12.0, "fitted")  # extra slots, on a target without `masks`
+    window_registers: float = _constant(0.5, "fitted")  # that LLVM keeps for each load of a window
     copy_slots: float = _constant(1.5, "fitted")  # of a store port, for each vector that is packed
     register_reuse: float = _constant(4.0, "assumed")  # uses of each value that a contraction loads
     code_size: float = _constant(1.0, "assumed")  # for each instruction, so unrolling must pay
