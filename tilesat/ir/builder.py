@@ -244,6 +244,22 @@ class Builder:
             self.effect("scf.yield", [])
         self.add(make("scf.if", [condition], [], {}, [Region(then), Region()]))
 
+    def either(
+        self,
+        conditions: Sequence[SSAValue],
+        then: Callable[[], Sequence[SSAValue]],
+        otherwise: Callable[[], Sequence[SSAValue]],
+    ) -> Sequence[SSAValue]:
+        """What `then` writes and returns if all of `conditions` hold, and else `otherwise`."""
+        if not conditions:
+            return then()
+        condition, blocks = self.all(conditions), [Block(), Block()]
+        for block, write in zip(blocks, (then, otherwise), strict=True):
+            with self.inside(block):
+                self.effect("scf.yield", results := write())
+        types, regions = [value.type for value in results], [Region(block) for block in blocks]
+        return self.add(make("scf.if", [condition], types, {}, regions)).results
+
     def versioned(
         self,
         conditions: Sequence[SSAValue],
@@ -255,17 +271,13 @@ class Builder:
 
         `write` returns what stands for the results of those ops that are `wanted`.
         """
-        if not conditions:
-            return write()
-        condition, then, otherwise = self.all(conditions), Block(), Block()
-        with self.inside(then):
-            self.effect("scf.yield", write())
-        copies: dict[SSAValue, SSAValue] = {}
-        otherwise.add_ops([op.clone(copies) for op in fallback])
-        with self.inside(otherwise):
-            self.effect("scf.yield", [copies[value] for value in wanted])
-        types, regions = [value.type for value in wanted], [Region(then), Region(otherwise)]
-        return self.add(make("scf.if", [condition], types, {}, regions)).results
+
+        def copy() -> list[SSAValue]:
+            copies: dict[SSAValue, SSAValue] = {}
+            self._block.add_ops([op.clone(copies) for op in fallback])
+            return [copies[value] for value in wanted]
+
+        return self.either(conditions, write, copy)
 
     @contextmanager
     def forall(self, count: int | SSAValue) -> Iterator[Index]:

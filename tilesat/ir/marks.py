@@ -5,3 +5,6 @@ KERNEL = "tilesat.kernel"
 
 BAD_SIZES = "tilesat.bad_sizes"
 """On a `cf.assert` that fails only if the caller's sizes do not fit."""
+
+START, FINISH = "tilesat.start", "tilesat.finish"
+"""On an `arith.select` in a kernel, whose condition holds at the first or last step of a sum."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
+from tilesat.native import dots
 from tilesat.targets import CpuTarget
 from tilesat.targets.host import host_target
 
@@ -28,13 +29,16 @@ class Machine(NamedTuple):
     triple: str
     cpu: str
     features: str = ""
+    hidden: str = ""  # more features, which only our own assembly may use
 
 
 @cache
 def host() -> Machine:
     features = llvm.get_host_cpu_features()
-    features.update({name: False for name in features if name.startswith(_INEXACT_FEATURES)})
-    return Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten())
+    hidden = [name for name, on in features.items() if on and name.startswith(_INEXACT_FEATURES)]
+    features.update(dict.fromkeys(hidden, False))
+    name, listed = llvm.get_host_cpu_name(), ",".join(f"+{feature}" for feature in hidden)
+    return Machine(llvm.get_process_triple(), name, features.flatten(), listed)
 
 
 def machine_for(target: CpuTarget) -> Machine:
@@ -43,12 +47,14 @@ def machine_for(target: CpuTarget) -> Machine:
     if (target.name, target.vector_bytes) == (own.name, own.vector_bytes):
         return host()
     if target.vector_bytes <= 16 and target.registers > 16:
-        return Machine(_triple("aarch64"), "generic", "+neon")
+        return Machine(_triple("aarch64"), "generic", "+neon" + ",+dotprod" * target.dot_i8)
     if target.vector_bytes <= 16:
         return Machine(_triple("x86_64"), "x86-64-v2", "+fma" if target.fma else "")
     if target.vector_bytes == 32 and target.registers <= 16:
-        return Machine(_triple("x86_64"), "x86-64-v3", "" if target.fma else "-fma")
-    return Machine(_triple("x86_64"), "x86-64-v4")
+        changes = ["-fma"] * (not target.fma) + ["+avxvnni"] * target.dot_u8i8
+        return Machine(_triple("x86_64"), "x86-64-v3", ",".join(changes))
+    more = "+avx512vnni" * target.dot_u8i8, "+avx512bf16" * target.dot_bf16
+    return Machine(_triple("x86_64"), "x86-64-v4", *more)
 
 
 def _triple(architecture: str) -> str:
@@ -62,6 +68,7 @@ def _triple(architecture: str) -> str:
 def generator(machine: Machine, level: int = 3) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
     return llvm.Target.from_triple(machine.triple).create_target_machine(
         cpu=machine.cpu, features=machine.features, opt=level, reloc="pic", codemodel="small"
     )
@@ -69,6 +76,8 @@ def generator(machine: Machine, level: int = 3) -> Any:
 
 def parse(text: str, machine: Machine, context: Any = None) -> Any:
     # By default in a context of its own, since one never frees its constants and types.
+    listed = f"{machine.features},{machine.hidden}".split(",")
+    text = dots.defined(text, frozenset(name[1:] for name in listed if name.startswith("+")))
     module = llvm.parse_assembly(text, context or llvm.create_context())
     module.name = module.source_filename = "tilesat"
     module.triple, module.data_layout = machine.triple, str(generator(machine).target_data)

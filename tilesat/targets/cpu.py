@@ -25,6 +25,11 @@ class CpuTarget:
     caches: tuple[Cache, ...]  # nearest first
     fma: bool = True
     masks: bool = False  # masked loads and stores cost as much as plain ones
+    # Instructions that add the products of two or four narrow numbers to a 32-bit sum.
+    dot_i16: bool = False
+    dot_i8: bool = False
+    dot_u8i8: bool = False
+    dot_bf16: bool = False
     fma_ports: int = 2
     fma_latency: int = 4
     vector_ports: int = 3  # for any vector arithmetic, the FMA ports among them
@@ -73,9 +78,11 @@ def _caches(vector_bytes: int, l1: int, l2: int, l3: int) -> tuple[Cache, ...]:
 BUILT_IN = {
     target.name: target
     for target in (
-        CpuTarget("sse", 16, 16, _caches(16, 32 * KIB, 256 * KIB, 8 * MIB), fma=False),
-        CpuTarget("avx2", 32, 16, _caches(32, 32 * KIB, 512 * KIB, 32 * MIB)),
-        CpuTarget("avx512", 64, 32, _caches(64, 32 * KIB, MIB, 32 * MIB), masks=True),
+        CpuTarget(
+            "sse", 16, 16, _caches(16, 32 * KIB, 256 * KIB, 8 * MIB), fma=False, dot_i16=True
+        ),
+        CpuTarget("avx2", 32, 16, _caches(32, 32 * KIB, 512 * KIB, 32 * MIB), dot_i16=True),
+        CpuTarget("avx512", 64, 32, _caches(64, 32 * KIB, MIB, 32 * MIB), masks=True, dot_i16=True),
         CpuTarget("neon", 16, 32, _caches(16, 64 * KIB, MIB, 32 * MIB), shuffle_ports=2),
     )
 }

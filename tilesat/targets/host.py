@@ -76,7 +76,13 @@ def describe_host(
         for level, usual in enumerate(base.caches, 1)
         if level in geometry or 1 not in geometry
     )
-    return replace(base, name=f"cpu ({core})", caches=caches, **changes)
+    dots: dict[str, Any] = {
+        "dot_i8": "dotprod" in features,
+        "dot_u8i8": "avx512vnni" in features or "avxvnni" in features,
+        # Intel's cores have the instruction too, but it is no faster there than multiply-adds.
+        "dot_bf16": "avx512bf16" in features and "sse4a" in features,
+    }
+    return replace(base, name=f"cpu ({core})", caches=caches, **dots, **changes)
 
 
 def linux_caches(cores: Iterable[int], folder: Path = Path("/sys/devices/system/cpu")) -> Geometry:

@@ -1,12 +1,14 @@
 """Reading the body of a structured op into steps that can run on scalars or on vectors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import cast
 
 from xdsl.dialects.builtin import (
     FixedBitwidthType,
     IndexType,
     IntegerAttr,
     IntegerType,
+    MemRefType,
     bf16,
     f16,
     f32,
@@ -16,11 +18,14 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from tilesat.analysis.structured import Structured
 from tilesat.egraph.nests.kernel import Body, Kernel, Step
+from tilesat.ir.dots import read_scalar_dot
+from tilesat.ir.marks import FINISH, START
+from tilesat.ir.shapes import strides_and_offset
 
 OUTER = "outer"
 """The step for a constant, or for a value defined outside the body."""
 
-FMA = "math.fma"
+FMA, LOAD, ASSERT = "math.fma", "memref.load", "cf.assert"
 
 
 @dataclass(frozen=True)
@@ -70,9 +75,14 @@ def is_number(element: Attribute) -> bool:
     return isinstance(element, IntegerType | IndexType) or element in (f16, bf16, f32, f64)
 
 
-def foreign_op(block: Block) -> Operation | None:
-    """The first op of a body that is not arithmetic from scalars to one scalar, lane by lane."""
+def foreign_op(block: Block, is_generated: bool) -> Operation | None:
+    """The first op of a body that is not arithmetic from scalars to one scalar, lane by lane.
+
+    A body that `is_generated` may also check conditions, and load from what it does not write.
+    """
     for op in list(block.ops)[:-1]:
+        if is_generated and op.name.startswith((LOAD, ASSERT, "vector.")):
+            continue
         known = op.name.startswith(("arith.", "math.", "linalg.index")) and op.name not in _SCALAR
         values = (*op.operands, *op.results)
         if not known or len(op.results) != 1 or not all(is_number(v.type) for v in values):
@@ -81,21 +91,37 @@ def foreign_op(block: Block) -> Operation | None:
 
 
 class BodyReader:
-    """`body` is the plain description, and `origins` has the IR value of each of its values."""
+    """`body` is the plain description, and `origins` has the IR value or op of each of its values.
 
-    def __init__(self, op: Structured, fast_math: bool, has_fma: bool) -> None:
+    In a generated body, a select that is marked START gives a sum its first value, and one that is
+    marked FINISH gives what is stored when the sum is complete.
+    """
+
+    def __init__(self, op: Structured, fast_math: bool, has_fma: bool, is_generated: bool) -> None:
         self._block, self._fast_math, self._has_fma = op.body, fast_math, has_fma
-        self.origins: list[SSAValue] = list(op.body.args)
+        self.origins: list[SSAValue | Operation] = list(op.body.args)
         self._numbers: dict[SSAValue, int] = {arg: n for n, arg in enumerate(op.body.args)}
         self._steps: list[Step] = []
         *inner, terminator = op.body.ops
-        for each in inner:
-            if not any(self._product(use.operation) is each for use in each.results[0].uses):
+        ends = [each for each in inner if is_generated and {START, FINISH} & each.attributes.keys()]
+        starts = {each.operands[2]: each for each in ends if START in each.attributes}
+        self._numbers |= {each.results[0]: self._numbers[old] for old, each in starts.items()}
+        for each in _needed(inner, terminator, ends) if is_generated else inner:
+            users = (use.operation for result in each.results for use in result.uses)
+            if each not in ends and not any(self._product(user) is each for user in users):
                 self._read(each)
-        yields = tuple(self._number(value) for value in terminator.operands)
-        accumulators = op.body.args[len(op.inputs) :]
-        combiners = tuple(map(self._combiner, accumulators, terminator.operands))
-        self.body = Body(tuple(self._steps), yields, combiners, fast_math, has_fma)
+        outputs = []
+        for old, new in zip(op.body.args[len(op.inputs) :], terminator.operands, strict=True):
+            start, finish = starts.get(old), new.owner if new.owner in ends else None
+            final, new = finish.operands[1:] if isinstance(finish, Operation) else (None, new)
+            combiner = self._combiner(start.results[0] if start else old, new, bool(ends))
+            first = self._number(start.operands[1]) if start else None
+            last = self._number(final) if final else None
+            outputs.append((self._number(new), combiner, first, last))
+        yields, combiners, firsts, lasts = zip(*outputs, strict=True) if outputs else ((),) * 4
+        self.body = Body(tuple(self._steps), yields, combiners, fast_math, has_fma, is_generated)
+        if ends:
+            self.body = replace(self.body, starts=firsts, finishes=lasts)
 
     def _allows(self, op: Operation, flag: str) -> bool:
         flags = getattr(op.properties.get("fastmath"), "data", ())
@@ -119,11 +145,20 @@ class BodyReader:
         return None
 
     def _read(self, op: Operation) -> None:
+        if op.name == ASSERT:
+            self._steps.append(Step(ASSERT, (self._number(op.operands[0]),), 1))
+            self.origins.append(op)
+            return
         (result,) = op.results
         if op.name == "arith.constant":
             number = self._add(OUTER, (), result)
         elif isinstance(dim := op.properties.get("dim"), IntegerAttr):
             number = self._add(op.name, (), result, dim.value.data)
+        elif op.name == LOAD:
+            number = self._add(LOAD, tuple(map(self._number, op.operands[1:])), result)
+            self._steps[-1] = self._steps[-1]._replace(row_dim=self._row_dim(op))
+        elif dot := read_scalar_dot(op):
+            number = self._add(dot[0], tuple(map(self._number, dot[1])), result)
         elif (product := self._product(op)) is not None:
             left, right = map(self._number, product.operands)
             if op.name == "arith.subf":
@@ -146,14 +181,37 @@ class BodyReader:
         self.origins.append(origin)
         return len(self.origins) - 1
 
-    def _combiner(self, accumulator: SSAValue, yielded: SSAValue) -> str:
+    def _row_dim(self, load: Operation) -> int | None:
+        """The loop whose index is the load's last, if the memref's rows are dense."""
+        layout = strides_and_offset(cast(MemRefType, load.operands[0].type))
+        last = load.operands[-1].owner
+        if not layout or layout[0][-1:] != (1,) or getattr(last, "name", "") != "linalg.index":
+            return None
+        return cast(IntegerAttr, cast(Operation, last).properties["dim"]).value.data
+
+    def _combiner(self, accumulator: SSAValue, yielded: SSAValue, has_ends: bool) -> str:
         """The op's name if the body is `accumulator = op(accumulator, x)`, in any order."""
         op = yielded.owner
-        if not isinstance(op, Operation) or accumulator not in op.operands:
+        if not isinstance(op, Operation):
             return ""
-        if not (accumulator.has_one_use() and yielded.has_one_use()):
+        if (dot := read_scalar_dot(op)) and dot[1][2] is accumulator:
+            return "arith.addi" if isinstance(yielded.type, IntegerType) else "arith.addf"
+        if accumulator not in op.operands:
+            return ""
+        if not accumulator.has_one_use() or not (has_ends or yielded.has_one_use()):
             return ""  # something else sees the partial results
         name = _SUBTRACTIONS.get(op.name, op.name) if op.operands[0] is accumulator else op.name
         if name in COMBINERS and (COMBINERS[name].is_exact or self._allows(op, "reassoc")):
             return name
         return ""
+
+
+def _needed(ops: list[Operation], terminator: Operation, ends: list[Operation]) -> list[Operation]:
+    """Without the ops that only tell where a sum starts or ends, or that spell out a dot product."""
+    wanted, kept = set(terminator.operands), []
+    for op in reversed(ops):
+        if not op.results or op.results[0] in wanted:
+            dot = read_scalar_dot(op)
+            wanted.update(dot[1] if dot else op.operands[op in ends :])
+            kept.append(op)
+    return kept[::-1]

@@ -22,7 +22,11 @@ _GUESSED_WINDOW = 3
 
 
 def read_kernel(
-    op: Structured, options: Options, target: CpuTarget, constants: frozenset[int]
+    op: Structured,
+    options: Options,
+    target: CpuTarget,
+    constants: frozenset[int],
+    is_generated: bool = False,
 ) -> Kernel:
     values = (*op.inputs, *op.outputs)
     operands = [_operand(op, number, number in constants) for number in range(len(values))]
@@ -33,12 +37,12 @@ def read_kernel(
     if 0 in extents:  # nothing is touched, so the operands need no price
         body = Body((), (), ())
         return Kernel((1,) * len(extents), frozenset(), (), body, refusal="it has no iterations")
-    if (foreign := foreign_op(op.body)) is not None:
+    if (foreign := foreign_op(op.body, is_generated)) is not None:
         steps = tuple(Step(each.name, (), 8) for each in list(op.body.walk())[:-1])
         body = Body(steps, (), ("",) * len(op.outputs))
         refusal = f"its body has {foreign.name}, which is not scalar arithmetic"
         return Kernel(extents, dynamic, tuple(operands), body, refusal=refusal)
-    body = BodyReader(op, options.fast_math, target.fma).body
+    body = BodyReader(op, options.fast_math, target.fma, is_generated).body
     kernel = Kernel(extents, dynamic, tuple(operands), body, options.threads, options.noalias)
     if refusal := _unsupported(op, kernel) or _dependence(op, kernel):
         return replace(kernel, refusal=refusal)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tilesat.analysis.effects import Effect, info
 from tilesat.egraph.engine.graph import Graph
 from tilesat.egraph.engine.run import Facts, saturate
+from tilesat.egraph.nests.body import ASSERT, LOAD
 from tilesat.egraph.nests.kernel import Kernel
 from tilesat.options import Options
 
@@ -37,7 +38,7 @@ class Tile:
         walked = kernel.operands[operand]
         if self.vector is None or walked.row_dim is None or walked.step(self.vector) is not None:
             return False
-        if operand in kernel.prepackable:
+        if operand in kernel.prepackable or operand not in kernel.inner:
             return False
         return self.sizes[walked.row_dim] % self.lanes == 0 and not walked.is_output
 
@@ -56,7 +57,10 @@ class Tile:
         if self.vector not in kernel.dynamic:
             return (kernel.extents[self.vector] % self.lanes).bit_count() > 1
         # Under a mask that varies, idle lanes compute too: on zeros, which must not be divided by.
-        divides = any(info(step.name).effect is Effect.TRAP for step in kernel.body.steps)
+        divides = any(
+            info(step.name).effect is Effect.TRAP or step.name in (LOAD, ASSERT)
+            for step in kernel.body.steps
+        )
         in_rows = all(operand.step(self.vector) in (0, 1) for operand in kernel.operands)
         return in_rows and not divides and self.vector not in kernel.held
 
@@ -69,6 +73,7 @@ class Menu:
     summed: int | None  # the one reduction dim that has sizes
     is_distant: bool = False  # whether prefetching could pay
     packs_for_l2: bool = False
+    grids: tuple[tuple[int, int, int, int], ...] = ()  # for threads: two dims, each with a size
 
     def movable(self, level: int) -> tuple[int, ...]:
         """The dims whose loops may come in any order; those of the others stay outside them."""
@@ -94,6 +99,7 @@ def _facts(kernel: Kernel, menu: Menu) -> Facts:
             for dim, sizes in by_dim.items()
             for size in sizes
         ],
+        "Grid": list(menu.grids),
         "Movable": [(level, dim) for level in (L2, L1, REGISTERS) for dim in menu.movable(level)],
         "Packable": [(level, operand) for level in pack_levels for operand in copied],
         "Prepackable": [(operand,) for operand in menu.packable if operand not in copied],

@@ -1,10 +1,15 @@
 """One structured op on memrefs, as plain data. Equal kernels have the same schedules."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
+from typing import NamedTuple
 
 from xdsl.ir.affine import AffineExpr
+
+SPACED = (-2, -1, 2, 4)
+"""The steps along a row, other than 1, at which lanes are read with whole vectors and shuffles."""
 
 _DEEP = 32
 
@@ -77,14 +82,14 @@ class Operand:
         return next((dim for dim, step in self._steps.items() if step == 1), None)
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     """One op of the body. Values are numbered: the operands first, then the steps."""
 
     name: str
     arguments: tuple[int, ...]
     bytes: int  # of its result
     dim: int | None = None  # of a linalg.index
+    row_dim: int | None = None  # of a load: the loop that walks along the rows that it reads
 
 
 @dataclass(frozen=True)
@@ -92,8 +97,13 @@ class Body:
     steps: tuple[Step, ...]
     yields: tuple[int, ...]  # the value of each output
     combiners: tuple[str, ...]  # for each output, the op that may merge partial results, or ""
-    fast_math: bool = False  # this and the next are how the body was read
+    fast_math: bool = False  # this and the next two are how the body was read
     has_fma: bool = False
+    is_generated: bool = False
+    # For each output of a reduction, or for none: the value that it starts from, in place of what
+    # is stored; and the value to store in the end, which may depend on the complete sum.
+    starts: tuple[int | None, ...] = ()
+    finishes: tuple[int | None, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -107,6 +117,7 @@ class Kernel:
     refusal: str = ""  # why the op can only be left alone, if so
     overflowed_caches: int = 0  # how many levels are too small for the program's constants
     capped: frozenset[int] = frozenset()  # dynamic, but never above their extent, and mostly at it
+    is_awake: bool = False  # its threads have just run another kernel
 
     @cached_property
     def dims(self) -> tuple[int, ...]:
@@ -127,10 +138,38 @@ class Kernel:
         return frozenset(
             number
             for number, operand in enumerate(self.operands)
-            if operand.is_constant and operand.is_read and operand.is_permutation
+            if operand.is_constant and number in self.inner and operand.is_permutation
             if operand.loads_as_vector and not operand.dims & self.dynamic
             if len(operand.dims & {*self.dims}) > 1
         )
+
+    @cached_property
+    def updated(self) -> dict[int, int]:
+        """The outputs that each point writes, with their values. Any other only gets a finish."""
+        pairs = zip(self.outputs, self.body.yields, strict=False)
+        return {o: value for o, value in pairs if value != o or not self.body.finishes}
+
+    @cached_property
+    def inner(self) -> frozenset[int]:
+        """The values that each point needs, as against those of a start or a finish alone."""
+        if not self.body.finishes:
+            read = (n for n, operand in enumerate(self.operands) if operand.is_read)
+            return frozenset([*read, *range(len(self.operands), len(self.value_dims))])
+        return frozenset(self.needed(self.updated.values()))
+
+    @cached_property
+    def at_ends(self) -> list[int]:
+        """The values that are worked out once for each element of the output."""
+        ends = (value for value in (*self.body.starts, *self.body.finishes) if value is not None)
+        return self.needed(ends, known=self.updated.values())
+
+    def needed(self, values: Iterable[int], known: Iterable[int] = ()) -> list[int]:
+        """`values` and all that they are computed from, in order."""
+        found, given, first = set(values), set(known), len(self.operands)
+        for number in reversed(range(first, first + len(self.body.steps))):
+            if number in found - given:
+                found.update(self.body.steps[number - first].arguments)
+        return sorted(found - given)
 
     def reduced(self, output: int) -> tuple[int, ...]:
         """The loops that come back to the same element of the operand numbered `output`."""
@@ -154,7 +193,7 @@ class Kernel:
     @cached_property
     def accumulated(self) -> tuple[int, ...]:
         """The outputs that stay in registers through the held loops."""
-        return tuple(o for o in self.outputs if self.held and self.reduced(o) == self.held)
+        return tuple(o for o in self.updated if self.held and self.reduced(o) == self.held)
 
     @cached_property
     def is_deep(self) -> bool:
@@ -163,10 +202,15 @@ class Kernel:
 
     def may_reorder(self, dim: int) -> bool:
         """Whether the iterations of `dim` may be combined in another order."""
-        return all(self.combiner(o) for o in self.outputs if dim in self.reduced(o))
+        return all(self.combiner(o) for o in self.updated if dim in self.reduced(o))
 
     def is_parallel(self, dim: int) -> bool:
         return all(dim in self.operands[output].dims for output in self.outputs)
+
+    def reads_rows(self, load: Step, dim: int) -> bool:
+        """Whether a step that loads finds its elements side by side along `dim`."""
+        others = (self.value_dims[index] for index in load.arguments[:-1])
+        return load.row_dim == dim and not any(dim in dims for dims in others)
 
     @cached_property
     def value_dims(self) -> tuple[frozenset[int], ...]:

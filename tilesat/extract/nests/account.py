@@ -65,13 +65,14 @@ class Accountant:
             yield edge, scale * float(self.prices.total[packing, edge]), misses
             scale *= float(self.prices.scale[edge])
 
-    def _label(self, edge: int, sizes: dict[int, int]) -> str:
+    def _label(self, edge: int, sizes: dict[tuple[int, int], int]) -> str:
         network = self.network
         subject, level = int(network.subject[edge]), network.level[network.source[edge]]
         match network.kind[edge]:
             case Kind.FOR | Kind.FORALL:
-                size = sizes.get(edge, network.size[edge])
-                return f"for d{subject} in steps of {size} ({LEVEL_NAMES[level]})"
+                own = network.shares(edge) if level == THREADS else {subject: network.size[edge]}
+                loops = (f"d{d} in steps of {sizes.get((edge, d), n)}" for d, n in own.items())
+                return f"for {' and '.join(loops)} ({LEVEL_NAMES[level]})"
             case Kind.PACK:
                 return f"pack {self.kernel.operands[subject].name}"
             case Kind.PREPACK:

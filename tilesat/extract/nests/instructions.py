@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from tilesat.egraph.nests.body import FMA, OUTER
+from tilesat.egraph.nests.body import FMA, LOAD, OUTER
+from tilesat.ir.dots import DOTS
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ _KNOWN = {
     OUTER: Instruction(latency=0),
     FMA: _MULTIPLY,
     "arith.mulf": _MULTIPLY,
+    **dict.fromkeys(DOTS, Instruction(multiplier=1, latency=1.25)),
+    LOAD: Instruction(latency=2),
     "arith.muli": Instruction(multiplier=1.5, latency=1.5),
     "arith.negf": Instruction(latency=0),  # folds into its user
     **dict.fromkeys(("arith.addf", "arith.subf"), Instruction(simple=1.5)),

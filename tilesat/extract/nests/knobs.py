@@ -49,7 +49,11 @@ class Knobs:
         }
 
     def _thread_dims(self) -> list[str]:
-        return [f"d{dim}" for dim in self._network.subject[self._is[Kind.FORALL]]]
+        edges = np.flatnonzero(self._is[Kind.FORALL])
+        return list(dict.fromkeys(map(self._thread_name, edges)))
+
+    def _thread_name(self, edge: int) -> str:
+        return _order_name(list(self._network.shares(edge)))
 
     def _loop_knobs(self, level: int) -> dict[str, tuple[Choice, ...]]:
         network, name = self._network, LEVEL_NAMES[level]
@@ -93,7 +97,8 @@ class Knobs:
         if name == "parallel":
             if choice == NONE:
                 return np.asarray(self._is[Kind.FORALL])
-            wanted = self._is[Kind.FORALL] & (network.subject == int(str(choice)[1:]))
+            wanted = self._is[Kind.FORALL].copy()
+            wanted[wanted] = [self._thread_name(edge) == choice for edge in np.flatnonzero(wanted)]
             return np.asarray((network.source == 0) & ~wanted & ~self._is[Kind.PREPACK])
         if name == "registers":
             tiles = [n for n, tile in enumerate(self._menu.tiles) if tile.name == choice]
@@ -145,7 +150,7 @@ class Knobs:
                 case Kind.UNTOUCHED:
                     config["registers"] = UNTOUCHED
                 case Kind.FORALL:
-                    config["parallel"] = f"d{subject}"
+                    config["parallel"] = self._thread_name(edge)
                 case Kind.FOR:
                     config[f"{LEVEL_NAMES[level]}.d{subject}"] = int(network.size[edge])
                     orders[level].append(subject)

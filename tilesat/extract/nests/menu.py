@@ -4,6 +4,7 @@ Classes multiply with the sizes of each dim, so the sizes are thinned until the 
 """
 
 from collections.abc import Iterable, Mapping
+from itertools import combinations
 from math import log2, prod
 
 import numpy as np
@@ -21,6 +22,7 @@ _NODES_PER_ITERATION = 2**-11  # a short op does not earn a long search
 _FEWEST_NODES = 1000
 _MOST_PACKABLE, _MOST_PREPACKED = 2, 4  # each one doubles the states of the extraction
 _SMALLEST_DEPTH = 4
+_MOST_SHARED = 3  # dims, of which threads may share any two
 
 
 def menu_for(kernel: Kernel, target: CpuTarget) -> Menu:
@@ -32,7 +34,7 @@ def menu_for(kernel: Kernel, target: CpuTarget) -> Menu:
         for dim in kernel.free
         if (smaller := tuple(sorted({t.sizes[dim] for t in tiles} - {kernel.extents[dim]})))
     }
-    threads = _thread_shares(kernel, tiles)
+    threads, grids = _thread_shares(kernel, tiles), _thread_grids(kernel, tiles)
     whole = float(MemoryModel(kernel, target, np.array([kernel.extents]), frozenset(), 1).bytes[0])
     ladders: Sizes = {}
     if whole > target.caches[0].size / 2 and _revisits_lines(kernel):
@@ -44,14 +46,14 @@ def menu_for(kernel: Kernel, target: CpuTarget) -> Menu:
         sizes = (threads, *_levels(ladders, two_levels), registers)
         if _nodes(kernel, sizes) <= budget or not any(ladders.values()):
             is_distant = two_levels and kernel.is_deep and bool(packable)
-            return Menu(sizes, tiles, packable, summed, is_distant, bool(sizes[L2]))
+            return Menu(sizes, tiles, packable, summed, is_distant, bool(sizes[L2]), grids)
         _thin(kernel, target, ladders)
 
 
 def can_pack(kernel: Kernel, number: int) -> bool:
     """Whether an operand is an input that is read more than once, and may be copied for that."""
     operand = kernel.operands[number]
-    is_plain = operand.is_read and operand.is_permutation and operand.loads_as_vector
+    is_plain = number in kernel.inner and operand.is_permutation and operand.loads_as_vector
     is_reused = 1 < len(operand.dims & {*kernel.dims}) < len(kernel.dims)
     return is_plain and is_reused and not operand.is_output and not operand.is_constant
 
@@ -92,6 +94,24 @@ def _thread_shares(kernel: Kernel, tiles: tuple[Tile, ...]) -> Sizes:
             # A share of a dynamic extent must not be taken for a tile of a known size.
             shares[dim] = (-(-extent // parts) + (dim in kernel.dynamic),)
     return shares
+
+
+def _thread_grids(kernel: Kernel, tiles: tuple[Tile, ...]) -> tuple[tuple[int, int, int, int], ...]:
+    """For pairs of the longest parallel dims, the split of the threads that leaves least over."""
+    extents, threads = kernel.extents, kernel.threads
+    room = {
+        dim: extents[dim] // tiles[0].sizes[dim]
+        for dim in kernel.dims
+        if kernel.is_parallel(dim) and dim not in kernel.dynamic
+    }
+    grids = []
+    for a, b in combinations(sorted(sorted(room, key=lambda d: -room[d])[:_MOST_SHARED]), 2):
+        parts = ((n, min(threads // n, room[b])) for n in range(2, min(threads, room[a]) + 1))
+        shares = [(-(-extents[a] // n), -(-extents[b] // m)) for n, m in parts if m > 1]
+        if shares:
+            first, second = min(shares, key=lambda pair: (prod(pair), sum(pair)))
+            grids.append((a, first, b, second))
+    return tuple(grids)
 
 
 def _ladder(kernel: Kernel, tiles: tuple[Tile, ...], dim: int) -> tuple[int, ...]:

@@ -34,23 +34,27 @@ class LoopNest:
     prepacked: tuple[int, ...] = ()  # constant operands, which the compiler stores packed
 
 
-def loop_sizes(kernel: Kernel, network: Network, tile: Tile, route: Route) -> dict[int, int]:
-    """The size that each loop of the route gets, by edge; a loop that runs once is left out.
+def loop_sizes(
+    kernel: Kernel, network: Network, tile: Tile, route: Route
+) -> dict[tuple[int, int], int]:
+    """The size that each loop of the route gets, by edge and dim. One that runs once is left out.
 
     A size is rounded up to whole tiles of the next loop in, so that only the end of a dim has a
     leftover. A thread's share needs only whole register tiles.
     """
     inner, sizes = list(tile.sizes), {}
     for edge, _ in reversed(route):
-        if network.kind[edge] in (Kind.FOR, Kind.FORALL):
+        if network.kind[edge] == Kind.FOR:
             dim = int(network.subject[edge])
-            unit = tile.sizes[dim] if network.kind[edge] == Kind.FORALL else inner[dim]
-            inner[dim] = sizes[edge] = -(-int(network.size[edge]) // unit) * unit
+            inner[dim] = sizes[edge, dim] = -(-int(network.size[edge]) // inner[dim]) * inner[dim]
+        elif network.kind[edge] == Kind.FORALL:
+            for dim, size in reversed(network.shares(edge).items()):
+                sizes[edge, dim] = -(-size // tile.sizes[dim]) * tile.sizes[dim]
     outer = [inf if dim in kernel.unbounded else size for dim, size in enumerate(kernel.extents)]
     kept = {}
-    for edge, size in reversed(sizes.items()):
-        if size < outer[dim := int(network.subject[edge])]:
-            kept[edge] = size
+    for (edge, dim), size in reversed(sizes.items()):
+        if size < outer[dim]:
+            kept[edge, dim] = size
             if network.kind[edge] == Kind.FOR or dim not in kernel.dynamic:
                 outer[dim] = size
     return kept
@@ -66,9 +70,8 @@ def nest_of(kernel: Kernel, menu: Menu, network: Network, route: Route) -> LoopN
     steps: list[Loop | Pack] = []
     for edge, _ in route:
         subject, level = int(network.subject[edge]), int(network.level[network.source[edge]])
-        if edge in sizes:
-            steps.append(Loop(subject, sizes[edge], level == THREADS, level))
-        elif network.kind[edge] == Kind.PACK:
+        steps += [Loop(d, n, level == THREADS, level) for (e, d), n in sizes.items() if e == edge]
+        if network.kind[edge] == Kind.PACK:
             before = steps.pop() if steps and isinstance(steps[-1], Pack) else None
             others = before.operands if isinstance(before, Pack) else ()
             steps.append(Pack(tuple(sorted((*others, subject)))))

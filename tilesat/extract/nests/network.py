@@ -56,6 +56,11 @@ class Network:
     target: Integers  # -1 for a leaf
     rows: tuple[Row, ...]  # of the graph
 
+    def shares(self, edge: int) -> dict[int, int]:
+        """What one thread gets of each dim that a `Forall` splits."""
+        whole, part = self.extents[0], self.extents[self.target[edge]]
+        return {int(dim): int(part[dim]) for dim in np.flatnonzero(part != whole)}
+
     def packs(self, operand: int) -> Flags:
         """The edges that pack an operand, during a call or before."""
         return np.asarray((self.kind >= Kind.PACK) & (self.subject == operand))
@@ -89,14 +94,14 @@ def read_network(kernel: Kernel, graph: Graph | None) -> Network:
     pending = [root]
     while pending:
         outer = pending.pop()
-        for kind, dim, size, inner, _ in nodes[outer]:
+        for kind, dim, size, inner, row in nodes[outer]:
             if inner >= 0 and inner not in boxes:
-                boxes[inner] = _inside(boxes[outer], kind, dim, size)
+                boxes[inner] = _inside(boxes[outer], kind, dim, size, row)
                 pending.append(inner)
 
     order = sorted(boxes, key=lambda c: (boxes[c][0], boxes[c][1].bit_count(), boxes[c]))
     number = {-1: -1} | {name: position for position, name in enumerate(order)}
-    ordered = [node for outer in order for node in sorted(nodes[outer])]
+    ordered = [node for outer in order for node in sorted(nodes[outer], key=_rank)]
     edges = [
         (number[row[-1]], kind, subject, size, number[inner])
         for kind, subject, size, inner, row in ordered
@@ -116,9 +121,15 @@ def read_network(kernel: Kernel, graph: Graph | None) -> Network:
     )
 
 
-def _inside(box: Box, kind: Kind, dim: int, size: int) -> Box:
+def _rank(node: tuple[Kind, int, int, int, Row]) -> tuple[object, ...]:
+    return *node[:3], *(node[-1][2:4] if node[0] is Kind.FORALL else ())
+
+
+def _inside(box: Box, kind: Kind, dim: int, size: int, row: Row) -> Box:
     level, looped, extents = box
     if kind is Kind.WITHIN:
         return level + 1, 0, extents
     extents = (*extents[:dim], size, *extents[dim + 1 :])
-    return (level + 1, 0, extents) if kind is Kind.FORALL else (level, looped | 1 << dim, extents)
+    if kind is Kind.FORALL:
+        return level + 1, 0, (*extents[: row[2]], row[3], *extents[row[2] + 1 :])
+    return level, looped | 1 << dim, extents

@@ -16,7 +16,7 @@ from tilesat.targets import CpuTarget
 
 KNOB = r"parallel|registers(?:\.order)?|l[12]\.(?:d\d+|order)|leftover|prefetch|pack\.in\d+"
 _TEXTS = {
-    "parallel": (r"none|d\d+", "none or a dimension, such as d0"),
+    "parallel": (r"none|d\d+(,d\d+)?", "none, or one or two dimensions, such as d0,d1"),
     "registers": (
         r"untouched|scalar|d\d+:[1-9]\d{0,5}v?(,d\d+:[1-9]\d{0,5}v?)*",
         "like d0:4,d1:16v",
@@ -102,11 +102,15 @@ def widened(menu: Menu, kernel: Kernel, target: CpuTarget, pins: Config) -> Menu
             menu = replace(menu, packs_for_l2=menu.packs_for_l2 or value == LEVEL_NAMES[L2])
         elif knob == "prefetch" and value:
             menu = replace(menu, is_distant=True)
-        elif knob == "parallel" and value != NONE and _dim(kernel, str(value)) not in menu.sizes[0]:
+        elif knob == "parallel" and value not in (NONE, *_thread_names(menu)):
             raise Infeasible(
                 f"parallel cannot be {value}: threads can share only a long parallel dimension"
             )
     return replace(menu, sizes=tuple(sizes))
+
+
+def _thread_names(menu: Menu) -> list[str]:
+    return [*(f"d{dim}" for dim in menu.sizes[0]), *(f"d{a},d{b}" for a, _, b, _ in menu.grids)]
 
 
 def _tile(kernel: Kernel, target: CpuTarget, name: str) -> Tile:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from math import log2, prod
 from typing import NamedTuple
 
-from tilesat.egraph.nests.body import OUTER
+from tilesat.egraph.nests.body import LOAD, OUTER
 from tilesat.egraph.nests.facts import Tile
-from tilesat.egraph.nests.kernel import Kernel, Operand
+from tilesat.egraph.nests.kernel import SPACED, Kernel, Operand
 from tilesat.extract.nests.instructions import instruction
 from tilesat.targets import CpuTarget
 
@@ -84,9 +84,11 @@ class Ports:
         ]
         steps = kernel.body.steps
         self._known = known = [instruction(step.name) for step in steps]
-        constants = min(2, sum(step.name == OUTER for step in steps))
-        temporaries = max((each.registers for each in known), default=0)
-        self._spare = 1 + constants + temporaries + (sum(each.latency > 0 for each in known) > 1)
+        self._inner = [n for n in sorted(kernel.inner) if n >= len(kernel.operands)]
+        inner = [(steps[n], known[n]) for n in (n - len(kernel.operands) for n in self._inner)]
+        constants = min(2, sum(step.name == OUTER for step, _ in inner))
+        temporaries = max((each.registers for _, each in inner), default=0)
+        self._spare = 1 + constants + temporaries + (sum(each.latency > 0 for _, each in inner) > 1)
         self._latency = self._longest_chain()
 
     def _count(self, dims: Iterable[int], sizes: Sizes) -> int:
@@ -101,21 +103,38 @@ class Ports:
         kernel, usage = self._kernel, Usage()
         for number, operand in enumerate(kernel.operands):
             if number not in self._kept and operand.axes:
-                if operand.is_read:
+                if number in kernel.inner:
                     self._access(usage, number, sizes, is_store=False)
-                if operand.is_output:
+                if number in kernel.updated:
                     self._access(usage, number, sizes, is_store=True)
-        value_dims = kernel.value_dims[len(kernel.operands) :]
-        for step, known, dims in zip(kernel.body.steps, self._known, value_dims, strict=True):
-            count = float(self._count(dims, sizes))
-            if self._vector in dims:
+        self._compute(usage, self._inner, sizes)
+        spilled = max(0, self.pressure(sizes) - self._target.registers)
+        usage.loads += 2 * spilled
+        usage.stores += 2 * spilled
+        return usage
+
+    def _compute(self, usage: Usage, values: Iterable[int], sizes: Sizes) -> None:
+        """Add the arithmetic of some steps."""
+        kernel, first = self._kernel, len(self._kernel.operands)
+        for number in values:
+            step, known = kernel.body.steps[number - first], self._known[number - first]
+            count = float(self._count(dims := kernel.value_dims[number], sizes))
+            if step.name == LOAD:
+                is_gather = self._vector in dims and not kernel.reads_rows(step, self._vector)
+                usage.loads += count * (self._lanes if is_gather else 1)
+            elif self._vector in dims:
                 wide = max(1.0, self._lanes * step.bytes / self._target.vector_bytes)
                 count *= self._lanes if known.lane_by_lane else wide
             usage.multiplier += count * known.multiplier
             usage.simple += count * known.simple
-        spilled = max(0, self.pressure(sizes) - self._target.registers)
-        usage.loads += 2 * spilled
-        usage.stores += 2 * spilled
+
+    def ends(self, sizes: Sizes) -> Usage:
+        """What the starts and the finishes of one tile take. Its reduction dims have size 1."""
+        kernel, usage, first = self._kernel, Usage(), len(self._kernel.operands)
+        for number in kernel.at_ends:
+            if number < first and kernel.operands[number].axes:
+                self._access(usage, number, sizes, is_store=False)
+        self._compute(usage, (number for number in kernel.at_ends if number >= first), sizes)
         return usage
 
     def visit(self, sizes: Sizes) -> Usage:
@@ -140,7 +159,7 @@ class Ports:
         points = self._count(self._kernel.dims, one_round)
         shared, special = [], 0
         for number, operand in enumerate(self._kernel.operands):
-            if number in self._kept or not operand.is_read:
+            if number in self._kept or number not in self._kernel.inner:
                 continue
             live = self._count(operand.dims, one_round)
             if self._windows[number] and (
@@ -174,7 +193,7 @@ class Ports:
             else:
                 extra, shuffles = pieces - 1, (pieces - 1) / vectors
             slots += extra / vectors
-        elif step in (-2, -1, 2) and not is_store:
+        elif step in SPACED and not is_store:
             slots, shuffles = abs(step) * crossing, 2.0 * abs(step) - 1
         elif number in style.transposed and width >= lanes:
             slots, shuffles = crossing, log2(lanes)

@@ -39,7 +39,7 @@ def price(
             details = _details(kernel, menu, network, edge, packing)
             total[packing, edge] = options.price(name, details, float(total[packing, edge]))
     scale, threaded = np.ones(len(network.kind)), network.kind == Kind.FORALL
-    scale[threaded] = network.size[threaded] / network.extents[0, network.subject[threaded]]
+    scale[threaded] = (network.extents[network.target[threaded]] / network.extents[0]).prod(axis=1)
     return Prices(total, np.array(misses), scale)
 
 
@@ -132,8 +132,8 @@ class _Pricer:
         first_touch = memory.first_touch()[:, None]
         misses[:, (network.source == 0) & (network.kind == Kind.WITHIN)] = first_touch
         for edge in np.flatnonzero(network.kind == Kind.FORALL):
-            share = network.size[edge] / self._kernel.extents[network.subject[edge]]
-            work[edge] = self._costs.fork
+            share = (network.extents[network.target[edge]] / network.extents[0]).prod()
+            work[edge] = self._costs.handover if self._kernel.is_awake else self._costs.fork
             misses[:, [edge]] = first_touch * (
                 self._costs.shared_memory + (1 - self._costs.shared_memory) * share
             )

@@ -26,6 +26,7 @@ class RegisterModel:
         self._ports = ports = cache(partial(Ports, kernel, target))
         self._round = cache(lambda style, sizes: ports(style).round(sizes))
         self._visit = cache(lambda style, sizes: ports(style).visit(sizes).cycles(target))
+        self._ends = cache(lambda style, sizes: ports(style).ends(sizes).cycles(target))
 
     def fits(self, tile: Tile, style: Style) -> bool:
         """Whether no partial result is spilled, which would put memory into its chain."""
@@ -54,6 +55,9 @@ class RegisterModel:
             if kernel.accumulated:
                 flat = tuple([1 if dim in ports.serial else n for dim, n in enumerate(sizes)])
                 visit += tiles * (self._visit(style, flat) + exits * costs.loop_exit)
+                if kernel.at_ends:
+                    once = [1 if dim in kernel.held else n for dim, n in enumerate(sizes)]
+                    steps += tiles * self._ends(style, tuple(once))
         return TileCost(steps, visit)
 
     def _pieces(

@@ -54,13 +54,14 @@ def describe(
     options: Options,
     constants: frozenset[int] = frozenset(),
     constant_bytes: int = 0,
+    is_generated: bool = False,
 ) -> Kernel:
     """The key of the op's search. `constants` are the inputs that are known when compiling.
 
     `constant_bytes` is the size of all the constants that one call of the program reads.
     """
     target = cpu_target(options)
-    kernel = read_kernel(op, options, target, constants)
+    kernel = read_kernel(op, options, target, constants, is_generated)
     overflowed = sum(cache.size < constant_bytes for cache in target.caches) if constants else 0
     return replace(kernel, overflowed_caches=overflowed)
 

@@ -6,7 +6,7 @@ from itertools import combinations, product
 from math import inf, prod
 
 from tilesat.egraph.nests.facts import Tile
-from tilesat.egraph.nests.kernel import Kernel
+from tilesat.egraph.nests.kernel import SPACED, Kernel
 from tilesat.extract.nests.ports import Style
 from tilesat.extract.nests.registers import RegisterModel
 from tilesat.targets import CpuTarget
@@ -21,7 +21,10 @@ _TYPICAL_DEPTH = 512  # of a reduction's tile, for ranking before the cache tile
 
 
 def lanes_of(kernel: Kernel, target: CpuTarget) -> int:
-    widest = max((operand.bytes for operand in kernel.operands if operand.axes), default=8)
+    """Indices that pick whole rows, as an embedding's do, never fill a vector."""
+    has_rows = any(step.row_dim is not None for step in kernel.body.steps)
+    operands = (o for o in kernel.operands if o.axes and (o.is_output or not has_rows))
+    widest = max((operand.bytes for operand in operands), default=8)
     return max(2, target.vector_bytes // (1 << (widest - 1).bit_length()))
 
 
@@ -97,7 +100,7 @@ def _candidates(kernel: Kernel, target: CpuTarget) -> Iterator[Tile]:
 def legal_vector_dims(kernel: Kernel) -> list[int]:
     legal = [dim for dim in kernel.dims if kernel.is_parallel(dim)]
     for dim in kernel.held:
-        whole = all(o in kernel.accumulated for o in kernel.outputs if dim in kernel.reduced(o))
+        whole = all(o in kernel.accumulated for o in kernel.updated if dim in kernel.reduced(o))
         if whole and kernel.may_reorder(dim):
             legal.append(dim)
     return legal
@@ -107,7 +110,7 @@ def _vector_dims(kernel: Kernel) -> list[int]:
     """The dims that may run along the lanes, if some operand's rows do too."""
     legal = legal_vector_dims(kernel)
     last = [dim for dim in legal if kernel.is_parallel(dim)][-1:]
-    in_rows = [d for d in legal if any(o.step(d) in (-2, -1, 1, 2) for o in kernel.operands)]
+    in_rows = [d for d in legal if any(o.step(d) in (1, *SPACED) for o in kernel.operands)]
     # A constant can be stored with its rows along any of its dims.
     stored = [d for d in legal for n in kernel.prepackable if d in kernel.operands[n].dims]
     return sorted({*in_rows, *last, *filter(kernel.is_parallel, stored)})
@@ -123,7 +126,7 @@ def _widths(kernel: Kernel, vector: int, lanes: int) -> list[int]:
 
 def _unrolls(kernel: Kernel, vector: int | None, lanes: int) -> Iterator[dict[int, int]]:
     """Sizes along the other free dims: where loads are shared, or independent work is lacking."""
-    inputs = [operand for operand in kernel.operands if operand.dims]
+    inputs = [o for n, o in enumerate(kernel.operands) if o.dims and n not in kernel.at_ends]
     others = [dim for dim in kernel.free if dim != vector]
     windows = {d for o in inputs for axis in o.axes if len(axis.terms) > 1 for d, _ in axis.terms}
     sharing = [d for d in others if d in windows or any(d not in o.dims for o in inputs)]
@@ -149,7 +152,7 @@ def _crossing_rows(kernel: Kernel, vector: int | None, lanes: int) -> list[int]:
     """The dims along which inputs have rows that must be transposed to run along `vector`."""
     if vector is None:
         return []
-    given = (o for n, o in enumerate(kernel.operands) if n not in kernel.prepackable)
+    given = (o for n, o in enumerate(kernel.operands) if n in kernel.inner - kernel.prepackable)
     crossing = (o.row_dim for o in given if o.step(vector) is None and not o.is_output)
     return sorted({dim for dim in crossing if dim is not None and kernel.extents[dim] >= lanes})
 

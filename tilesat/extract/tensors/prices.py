@@ -35,12 +35,13 @@ class Searches:
         is_small: bool,
         guesses: tuple[int, ...] = (),
         capped: frozenset[int] = frozenset(),
+        is_awake: bool = False,
     ) -> Schedules:
         """`guesses` has the likely extent of each loop, if dynamic. The `capped` have no more."""
         options = replace(self._options, fast_math=fast_math, threads=threads)
         values = Block(arg_types=form.parameter_types()).args
         op = cast(Structured, structured(generic_of(form, values)))
-        kernel = describe(op, options, form.constants, constant_bytes)
+        kernel = describe(op, options, form.constants, constant_bytes, is_generated=True)
         operands = tuple(
             replace(o, is_echo=n in form.echoes) for n, o in enumerate(kernel.operands)
         )
@@ -50,4 +51,6 @@ class Searches:
             )
             kernel = replace(kernel, extents=tuple(extents), capped=capped & kernel.dynamic)
         refusal = kernel.refusal or (TOO_SMALL if is_small else "")
-        return self.of_kernel(replace(kernel, operands=operands, refusal=refusal))
+        return self.of_kernel(
+            replace(kernel, operands=operands, refusal=refusal, is_awake=is_awake)
+        )

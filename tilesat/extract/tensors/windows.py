@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tilesat.egraph.nests.kernel import SPACED
 from tilesat.egraph.tensors.access import ONE, ZERO, Axis, Quotient, atoms, axes_in, axis, bounds
 from tilesat.egraph.tensors.loops import steps_are_distinct
 from tilesat.egraph.tensors.sizes import Shape, Size
@@ -104,7 +105,7 @@ def _axis(
         return start, ONE, 1, ZERO
     (first, factor), *others = moving.terms.items()
     # Vectors can be read backward, or every other element, if the rows stay dense.
-    is_in_row = number == len(use.indices) - 1 and factor in (-2, -1, 2) and not is_output
+    is_in_row = number == len(use.indices) - 1 and factor in SPACED and not is_output
     if (
         isinstance(first, Axis)
         and not others

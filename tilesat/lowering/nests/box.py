@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from xdsl.dialects.builtin import IntegerAttr, i1, i32, i64
+from xdsl.dialects.builtin import IntegerAttr, MemRefType, i1, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
-from tilesat.ir.builder import Builder, Index
-from tilesat.ir.shapes import element_type
+from tilesat.egraph.nests.kernel import SPACED
+from tilesat.ir.builder import INDEX, Builder, Index
+from tilesat.ir.shapes import element_type, strides_and_offset
 from tilesat.lowering.nests import vectors
 from tilesat.lowering.nests.views import View
 
@@ -80,7 +81,7 @@ class Box:
             return self._scalar(view, point)
         if step == 1:
             return self._row(view, point, width)
-        if step in (-2, -1, 2):
+        if step in SPACED:
             return self._spaced(view, point, width, dim, step)
         if (column := self._transposed(view, point, width, dim)) is not None:
             return column
@@ -91,6 +92,38 @@ class Box:
                 vector = vectors.insert(self.code, lanes[lane], vector, lane)
             self._loaded[key] = vector
         return self._loaded[key]
+
+    def gather(self, memref: SSAValue, indices: Sequence[SSAValue], is_row: bool) -> SSAValue:
+        """The elements at some indices, of which any may be vectors. A row's lie side by side."""
+        code, element = self.code, element_type(memref.type)
+        width = max((vectors.width_of(index) or 0 for index in indices), default=0)
+        if not width:
+            return code.value("memref.load", [memref, indices], element)
+        kind = vectors.vector_type(element, width)
+
+        def lane(number: int) -> list[SSAValue]:
+            return [vectors.extract(code, i, number) if vectors.width_of(i) else i for i in indices]
+
+        strides = (strides_and_offset(cast(MemRefType, memref.type)) or ((None,),))[0]
+        if getattr(element, "bitwidth", 64) % 8 or None in strides or (strides[-1] != 1):
+            result = code.vector_constant(element, [0] * width)
+            for number in range(width):
+                scalar = self.gather(memref, lane(number), False)
+                result = vectors.insert(code, scalar, result, number)
+            return result
+        if is_row:
+            return code.value("vector.load", [memref, lane(0)], kind)
+        offsets = code.vector_constant(INDEX, [0] * width)
+        for index, stride in zip(indices, strides, strict=True):
+            if vectors.width_of(index):
+                factor = code.vector_constant(INDEX, [stride or 0] * width)
+                term = code.value("arith.muli", [index, factor], index.type)
+                offsets = code.value("arith.addi", [offsets, term], index.type)
+        first = [code.number(0) if vectors.width_of(index) else index for index in indices]
+        every, zeros = (
+            code.vector_constant(*pair) for pair in ((i1, [1] * width), (element, [0] * width))
+        )
+        return code.value("vector.gather", [memref, first, offsets, every, zeros], kind)
 
     def store(self, view: View, point: Offsets, value: SSAValue) -> None:
         code, width, dim = self.code, self.width(point), self.lanes.dim
@@ -140,7 +173,7 @@ class Box:
         if self.lanes.dim is None or not self.lanes.is_masked:
             return None
         span = self.spans[self.lanes.dim]
-        if span.end is None and width.bit_count() == 1:
+        if span.end is None and (width.bit_count() == 1 or width > count):
             return None
 
         def build() -> SSAValue:
@@ -159,16 +192,17 @@ class Box:
         )
 
     def _spaced(self, view: View, point: Offsets, width: int, dim: int, step: int) -> SSAValue:
-        """Lanes that run backward or skip every other element: load around them, and shuffle."""
+        """Lanes that run backward or skip elements: load around them, and shuffle."""
         lowest = _moved(point, dim, 0 if step > 0 else width - 1)
         reach = abs(step) * (width - 1)
-        first = second = self._row(view, lowest, width)
-        if reach >= width:  # a second load, which ends on the highest element
+        span = width * max(1, abs(step) // 2)  # two loads of this many reach all the lanes
+        first = second = self._row(view, lowest, span)
+        if reach >= span:  # a second load, which ends on the highest element
             indices = self.indices(view, lowest)
-            indices[-1] = self.code.index(Index(indices[-1], reach + 1 - width))
+            indices[-1] = self.code.index(Index(indices[-1], reach + 1 - span))
             second = self.code.value("vector.load", [view.memref, indices], first.type)
         places = [abs(step) * lane for lane in range(width)][:: 1 if step > 0 else -1]
-        lanes = (place if place < width else place + 2 * width - reach - 1 for place in places)
+        lanes = (place if place < span else place + 2 * span - reach - 1 for place in places)
         return vectors.shuffle(self.code, first, second, lanes)
 
     def _transposed(self, view: View, point: Offsets, width: int, dim: int) -> SSAValue | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 
 from xdsl.dialects.builtin import IntegerAttr, MemRefType, i64
 from xdsl.ir import SSAValue
@@ -77,8 +78,8 @@ class _NestWriter:
             else:
                 views[number] = original(self._code, values[number], operand)
         steps = self._nest.steps
-        if steps and isinstance(first := steps[0], Loop) and first.is_parallel:
-            self._threads(first, steps[1:], _Place(ranges, views, {}))
+        if shared := [step for step in steps if isinstance(step, Loop) and step.is_parallel]:
+            self._threads(shared, steps[len(shared) :], _Place(ranges, views, {}))
         else:
             self._with_buffers(steps, _Place(ranges, views, {}))
 
@@ -88,20 +89,27 @@ class _NestWriter:
         memref, axis = bounding_axes(self._op, dim)[0]
         return Index(self._code.value("memref.dim", [memref, self._code.number(axis)], INDEX))
 
-    def _threads(self, loop: Loop, steps: Sequence[Loop | Pack], place: _Place) -> None:
-        code, end = self._code, place.ranges[loop.dim].high
-        count = -(-self._kernel.extents[loop.dim] // loop.size)
-        if end.base is not None:
-            count, unit = self._kernel.threads, self._tile.sizes[loop.dim]
-            share = code.function_of(end, lambda d: d.ceil_div(count * unit) * unit)
-        with code.forall(count) as thread:
-            if end.base is None:
-                part = self._part(loop, code.sum([(thread, loop.size)]), Range(ZERO, end))
-            else:
+    def _threads(self, loops: list[Loop], steps: Sequence[Loop | Pack], place: _Place) -> None:
+        """Only one loop is shared if its extent is dynamic."""
+        code, ranges = self._code, dict(place.ranges)
+        counts = [-(-self._kernel.extents[loop.dim] // loop.size) for loop in loops]
+        if (end := ranges[dim := loops[0].dim].high).base is not None:
+            counts, unit = [self._kernel.threads], self._tile.sizes[dim]
+            share = code.function_of(end, lambda d: d.ceil_div(counts[0] * unit) * unit)
+        with code.forall(prod(counts)) as thread:
+            if end.base is not None:
                 first = code.value("arith.muli", [code.index(thread), code.index(share)], INDEX)
                 low = code.minimum(Index(first), end)
-                part = Range(low, code.minimum(code.sum([(low, 1), (share, 1)]), end))
-            self._with_buffers(steps, replace(place, ranges={**place.ranges, loop.dim: part}))
+                ranges[dim] = Range(low, code.minimum(code.sum([(low, 1), (share, 1)]), end))
+            else:
+                numbers = [thread]
+                if len(loops) > 1:
+                    row = code.function_of(thread, lambda d: d // counts[1])
+                    numbers = [row, code.remainder(thread, counts[1])]
+                for loop, number in zip(loops, numbers, strict=True):
+                    start = code.sum([(number, loop.size)])
+                    ranges[loop.dim] = self._part(loop, start, ranges[loop.dim])
+            self._with_buffers(steps, replace(place, ranges=ranges))
 
     def _with_buffers(self, steps: Sequence[Loop | Pack], place: _Place) -> None:
         """The buffers are on the heap, as they can be larger than a thread's stack."""
@@ -156,6 +164,12 @@ class _NestWriter:
     def _register_tiles(self, looped: list[int], place: _Place) -> None:
         kernel, code = self._kernel, self._code
         sizes = dict(enumerate(self._tile.sizes))
+        is_first, is_last = [], []
+        for dim in kernel.held if kernel.body.finishes else ():  # such a reduction is static
+            low, high = place.ranges[dim]
+            if (low, high) != (ZERO, end := Index(None, kernel.extents[dim])):
+                is_first.append(code.compare("eq", code.index(low), code.number(0)))
+                is_last.append(code.compare("eq", code.index(high), code.index(end)))
 
         def one_round(spans: Spans, partials: Partials) -> Partials:
             box = Box(code, spans, self._lanes)
@@ -174,11 +188,11 @@ class _NestWriter:
                 if number in kernel.outputs:
                     prefetch.output(box, place.views[number], kernel.operands[number])
             depth = {**spans, **{dim: Span(ZERO, sizes[dim]) for dim in kernel.held}}
-            partials = self._body.begin(Box(code, depth, self._lanes), place.views)
+            partials = self._body.begin(Box(code, depth, self._lanes), place.views, is_first)
             partials = self._cover(
                 kernel.held, sizes, self._lanes, place, spans, partials, one_round
             )
-            self._body.end(box, place.views, partials)
+            self._body.end(box, place.views, partials, is_first, is_last)
             return {}
 
         order = [dim for dim in kernel.free if dim not in looped] + looped

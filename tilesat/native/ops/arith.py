@@ -89,11 +89,38 @@ FLOAT_PREDICATES = (
 
 def _instruction(opcode: str, e: Emitter, left: Value, right: Value) -> Value:
     allowed = fast_math_flags(e) if is_float(left.type) else " ".join(flags(e.op, "overflowFlags"))
-    return e.code.binary(f"{opcode} {allowed}", left, right)
+    result = e.code.binary(f"{opcode} {allowed}", _single(e.code, left), _single(e.code, right))
+    return _to_bfloat(e.code, result) if result.type != left.type else result
+
+
+def _is_bfloat_vector(type: str) -> bool:
+    return type.endswith("bfloat>")
+
+
+def _single(code: Code, value: Value) -> Value:
+    """A vector of bf16 as f32, and any other value as it is. LLVM would go lane by lane."""
+    if not _is_bfloat_vector(value.type):
+        return value
+    halves = code.cast("bitcast", value, shaped_like(value.type, "i16"))
+    words = code.binary("shl", code.cast("zext", halves, shaped_like(value.type, "i32")), 16)
+    return code.cast("bitcast", words, shaped_like(value.type, "float"))
+
+
+def _to_bfloat(code: Code, value: Value) -> Value:
+    """A vector of f32, rounded as bfloat.ll rounds a scalar."""
+    words = code.cast("bitcast", value, shaped_like(value.type, "i32"))
+    odd = code.binary("and", code.binary("lshr", words, 16), 1)
+    rounded = code.binary("add", words, code.binary("add", odd, 0x7FFF))
+    is_nan = compare_floats(code, "uno", value, value)
+    high = code.binary("lshr", code.select(is_nan, code.binary("or", words, 1 << 22), rounded), 16)
+    halves = code.cast("trunc", high, shaped_like(value.type, "i16"))
+    return code.cast("bitcast", halves, shaped_like(value.type, "bfloat"))
 
 
 def _intrinsic(name: str, e: Emitter, *operands: Value) -> Value:
     allowed = fast_math_flags(e) if is_float(operands[0].type) else ""
+    if _is_bfloat_vector(operands[0].type) and name not in ("fabs", "copysign"):
+        return _to_bfloat(e.code, _intrinsic(name, e, *(_single(e.code, v) for v in operands)))
     return e.code.intrinsic(name, *operands, flags=allowed)
 
 
@@ -103,6 +130,8 @@ def _cast(opcode: str, e: Emitter, value: Value) -> Value:
         raise Unsupported("native code rounds only to the nearest even")
     if opcode in ("sext", "zext") and bits(type) < bits(value.type):  # to or from an index
         opcode = "trunc"
+    if opcode == "fptrunc" and _is_bfloat_vector(type) and lane_type(value.type) == "float":
+        return _to_bfloat(e.code, value)
     if opcode.endswith("itofp") and lane_type(type) == "bfloat":
         return e.code.cast("fptrunc", _sticky_double(e.code, opcode, value), type)
     return e.code.cast(opcode, value, type)
@@ -187,6 +216,7 @@ def _compare_indices(e: Emitter, left: Value, right: Value) -> Value:
 @elementwise("arith.cmpf")
 def _compare_floats(e: Emitter, left: Value, right: Value) -> Value:
     predicate = FLOAT_PREDICATES[integer(e.op, "predicate")]
+    left, right = _single(e.code, left), _single(e.code, right)
     return compare_floats(e.code, f"{fast_math_flags(e)} {predicate}", left, right)
 
 
@@ -196,7 +226,10 @@ def compare_floats(code: Code, predicate: str, left: Value, right: Value) -> Val
 
 @elementwise("arith.select")
 def _select_elements(e: Emitter, condition: Value, chosen: Value, otherwise: Value) -> Value:
-    return e.code.select(condition, chosen, otherwise)
+    if not _is_bfloat_vector(chosen.type):
+        return e.code.select(condition, chosen, otherwise)
+    halves = (e.code.cast("bitcast", v, shaped_like(v.type, "i16")) for v in (chosen, otherwise))
+    return e.code.cast("bitcast", e.code.select(condition, *halves), chosen.type)
 
 
 @lowers("arith.select")

@@ -4,6 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from xdsl.ir import Operation
 
+from tilesat.ir.dots import read_dot
+from tilesat.native import dots
 from tilesat.native.code import Value, lane_type, lanes, shaped_like
 from tilesat.native.emitter import Emitter, lowers
 from tilesat.native.ops.elementwise import apply, fast_math_flags, result_type
@@ -92,6 +94,9 @@ def _outer_product(e: Emitter, op: Operation) -> Value:
 def _contract(e: Emitter, op: Operation) -> Value:
     """One multiply-add of the whole result for each step of the reduction."""
     *factors, total = e.scalars(op.operands)
+    # The instruction for bf16 adds in another order, and flushes subnormal numbers to zero.
+    if (dot := read_dot(op)) and (e.program.options.fast_math or not is_float(total.type)):
+        return dots.call(e.code, dot[0], *e.scalars(dot[1]), total)  # type: ignore[call-arg,arg-type]
     *loops, kept = (
         [at.position for at in map.data.results] for map in attribute(op, "indexing_maps")
     )

@@ -49,7 +49,9 @@ def _concatenate(code: Code, head: Value, tail: Value) -> Value:
 def _store(e: Emitter, op: Operation) -> None:
     vector, target, *indices = op.operands
     code, value = e.code, e.scalar(vector)
-    if getattr(vector.owner, "name", "") == "arith.select" and value.type.endswith(("float>", "double>")):
+    if getattr(vector.owner, "name", "") == "arith.select" and value.type.endswith(
+        ("float>", "double>")
+    ):
         # Or else LLVM stores only the lanes that change, under a mask, which AMD's cores do slowly.
         value = code.intrinsic("arithmetic.fence", value)
     if len(shape_of(vector.type)) <= 1 or lanes(e.buffer(target).element):
