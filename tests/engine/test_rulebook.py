@@ -61,6 +61,11 @@ def test_a_users_file_adds_a_family_that_switches_like_any_other(mine, encoding)
     assert len(run(mine(SWAP, encoding), "-mine")["Mul"]) == 1
 
 
+def test_a_switch_does_not_reach_a_later_file(mine):
+    assert run("-all", mine(SWAP)).saturation.matches.keys() == {"swap"}
+    assert run(mine(SWAP), "-all").saturation.matches == {}
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -126,7 +131,7 @@ def test_an_unknown_name_suggests_the_nearest(tmp_path):
     with pytest.raises(InputError, match="did you mean 'double'"):
         run("-doubel")
     (tmp_path / "other.egg").write_text("; graph: toys")
-    with pytest.raises(InputError, match="did you mean 'toy'"):
+    with pytest.raises(InputError, match=":1: unknown graph 'toys'; there are: toy"):
         run(str(tmp_path / "other.egg"))
 
 

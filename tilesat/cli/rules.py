@@ -8,7 +8,6 @@ from tilesat.cli import inputs
 from tilesat.cli.outputs import emit, emit_json
 from tilesat.egraph.listing import all_rules, check_rules
 from tilesat.errors import unknown
-from tilesat.rules import entries
 
 
 def main(args: Namespace) -> None:
@@ -20,14 +19,12 @@ def main(args: Namespace) -> None:
         raise unknown("graph", args.graph, graphs)
     rules = [rule for rule in rules if args.graph in (None, rule.graph)]
     rules.sort(key=lambda rule: (graphs.index(rule.graph), rule.is_users, rule.family))
-    switches = entries.switches(options.rules)
-    is_on = {rule.name: entries.is_on(switches, rule.name, rule.family) for rule in rules}
     if args.json:
-        emit_json([rule._asdict() | {"is_on": is_on[rule.name]} for rule in rules])
+        emit_json([rule._asdict() | {"is_on": rule.is_on(options.rules)} for rule in rules])
         return
     sections = []
     for (graph, family), group in groupby(rules, lambda rule: (rule.graph, rule.family)):
-        rows = {r.name + " (off)" * (not is_on[r.name]): r.equation for r in group}
+        rows = {r.name + " (off)" * (not r.is_on(options.rules)): r.equation for r in group}
         width = max(map(len, rows))
         lines = (f"  {name:{width}}  {equation}\n" for name, equation in rows.items())
         sections.append(f"{graph}: {family}\n{''.join(lines)}")

@@ -75,9 +75,9 @@ def _around_the_rules(classes: Mapping[int, list[Node]], roots: Sequence[int]) -
     if len(classes) <= _MOST_CLASSES and sum(sizes.values()) <= _MOST_NODES:
         return set(classes)
     starts = [eclass for eclass in reversed([*classes]) if any(n.rules for n in classes[eclass])]
-    starts.sort(
-        key=lambda c: (c not in roots, not (classes[c][0].is_chosen and classes[c][0].rules))
-    )
+    starts.sort(key=lambda eclass: not (classes[eclass][0].is_chosen and classes[eclass][0].rules))
+    if not any(members[0].is_chosen for members in classes.values()):  # a search, from the top
+        starts[:0] = [eclass for eclass in classes if eclass in roots]
     shown: set[int] = set()
     for start in starts:
         pending = deque([(start, 1)])

@@ -4,6 +4,7 @@ Ops are compared, and not lines, so that neither a new name nor another syntax c
 while an op that has left a loop does.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from tilesat.ir.location import name_of, where
 from tilesat.ir.syntax.printer import ModulePrinter
 
 _LONGEST_LINE = 400  # a longer one holds the elements of a constant
+_END_OF_OP = re.compile(r"\s*($|//|[#!]\w+ =|\}(?!\s*(ins|outs)\b))")
 _LOOPS = ("scf.for", "scf.while", "scf.forall", "scf.parallel", "affine.for", "affine.parallel")
 
 
@@ -61,7 +63,7 @@ def _listing(text: str, starts: dict[Operation, int], marks: dict[Operation, str
     lines, taken, found = ["", *text.split("\n")], set(starts.values()), {}
 
     def goes_on(number: int) -> bool:
-        return number not in taken and lines[number].strip()[:1] not in ("", "/", "}")
+        return number not in taken and not _END_OF_OP.match(lines[number])
 
     for op, start in starts.items():
         if op in marks:

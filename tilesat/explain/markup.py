@@ -7,7 +7,7 @@ from pathlib import Path
 from tilesat.explain.tables import Rows, cell, columns, heading
 
 MOST_LINES = 5000  # of a listing
-_OPEN_LINES = 120  # the rest is folded away
+_OPEN_LINES = 70  # the rest is folded away
 
 
 def fragment(parts: Iterable[str]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, SymbolRefAttr, TensorType
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 from xdsl.ir.affine import AffineDimExpr
 
 from tilesat.analysis import effects, loops
@@ -14,6 +14,7 @@ from tilesat.analysis.structured import structured
 from tilesat.extract import details
 from tilesat.ir.forall import ForallOp
 from tilesat.ir.location import name_of
+from tilesat.ir.ops.catalog import DEFINITIONS
 from tilesat.options import Options
 from tilesat.rules.forms import type_before_casts
 from tilesat.rules.reading import functions_of
@@ -178,8 +179,19 @@ def elements_touched(op: Operation, costs: Costs) -> float:
     if op.name.startswith("linalg.") and op.operands:
         return max(elements(type, costs) for type in op.operand_types)
     if op.results and isinstance(op.results[0].type, TensorType) and op.name not in _COPY_NOTHING:
-        return elements(op.results[0].type, costs)
+        return _likely_elements(op.results[0], costs)
     return 1
+
+
+def _likely_elements(value: SSAValue, costs: Costs) -> float:
+    """In a rule, a user's op may not know its sizes. Those of its operands are the best guess."""
+    type = type_before_casts(value)
+    while not effects.has_static_shape(type) and isinstance(value, OpResult):
+        tensors = [operand for operand in value.op.operands if _shape(operand.type)]
+        if value.op.name in DEFINITIONS or not tensors:
+            break
+        value, type = tensors[0], type_before_casts(tensors[0])
+    return elements(type, costs)
 
 
 def estimate(root: Operation, options: Options, skip: Container[Operation] = ()) -> float:

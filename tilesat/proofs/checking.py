@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -12,6 +14,7 @@ from xdsl.ir import Attribute
 from tilesat.ir.shapes import element_type
 from tilesat.proofs.claims import Claim, Shapes
 from tilesat.proofs.native import test_natively
+from tilesat.proofs.pointwise import on_one_element
 from tilesat.proofs.samples import Sampler
 from tilesat.proofs.solving import differs, solve
 from tilesat.proofs.verdicts import Verdict, refutation
@@ -39,6 +42,9 @@ _LARGEST_SIZE, _PROVED_SIZES = 6, 3
 
 def check(claim: Claim, tests_first: bool = True) -> Verdict:
     """Tests find a plainer counterexample than z3 does, but take longer than an easy proof."""
+    if (element := on_one_element(claim)) is not None:
+        verdict = check(element, tests_first)
+        return replace(verdict, reason=f"at any one element, {verdict.reason}")
     with LOCK:
         try:
             return _Check(claim, tests_first).verdict()
@@ -58,6 +64,7 @@ class _Check:
         self._sampler = Sampler(claim, self._random)
         self._passed = 0  # tests on which `before` was defined
         self._obstacle = ""  # why there is no proof
+        self._is_vacuous = False
         self._spent = 0
 
     def verdict(self) -> Verdict:
@@ -68,6 +75,8 @@ class _Check:
         if proved and claim.fast_math:
             self._test(trials[:1], _FIRST_TESTS, only_nans=True)
         if proved and not claim.has_open_sizes:
+            if self._is_vacuous:
+                return Verdict("proved", "but only since `before` is defined for no input at all")
             return Verdict("proved", f"z3 shows it for all inputs{how}")
         if not self._obstacle:
             sizes = "; ".join(
@@ -116,6 +125,9 @@ class _Check:
         poisons = [x.poison for x in _scalars(arguments)]
         model = solve(all_of(is_defined, any_of(*wrong, *right.traps)), poisons, seconds)
         if model is None:
+            if self._tests_first and left.conditions and not self._passed:
+                with suppress(OutOfReach):
+                    self._is_vacuous = solve(is_defined, poisons, _SECONDS_FOR_A_SIZE) is None
             return True
         if opaque := sorted(left.opaque | right.opaque):
             self._obstacle = f"z3 knows nothing of {', '.join(opaque)}"

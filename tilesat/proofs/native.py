@@ -3,6 +3,7 @@
 from itertools import count
 from typing import Any, cast
 
+import ml_dtypes
 import numpy as np
 from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr
 from xdsl.ir import Block, Operation, Region
@@ -14,25 +15,26 @@ from tilesat.ir.printing import to_text
 from tilesat.ir.reading import parse
 from tilesat.native.kernel import compile_kernel
 from tilesat.options import Options
+from tilesat.proofs.arrays import Range, safe_range, sample
 from tilesat.proofs.claims import Claim, Shapes
 from tilesat.proofs.verdicts import Verdict, refutation
 from tilesat.worker import Failure, Worker
 
 _TESTS, _SECONDS = 12, 60.0
 _SIDES = ("rule.before", "rule.after")
-_TOLERANCE = 1000  # units in the last place of the largest result, where rounding may differ
 
 
 def test_natively(claim: Claim, obstacle: str) -> Verdict:
     """`obstacle` is why there is no proof."""
     passed, why = 0, "`before` is not defined on any input that was tried"
+    widest = safe_range(claim)
     with Worker(Sides) as worker:  # a false rule may crash
         try:
             worker.call("load", to_text(_module(claim)))
             for number in range(_TESTS):
                 shapes = claim.shapes(count(3 + 5 * (number % 4), number // 4))
-                # The sums of small whole numbers are exact, so that a real difference stands out.
-                arguments = worker.call("arguments", shapes, number, number % 2 == 0)
+                within = min(widest, Range(1 + number * len(Range) // _TESTS))  # the plainest first
+                arguments = worker.call("arguments", shapes, within, number)
                 before = worker.call("run", 0, arguments, timeout=_SECONDS)
                 if isinstance(before, str):
                     continue
@@ -63,20 +65,10 @@ class Sides:
             is_memref(t) for t in cast(Any, module.body.block.first_op).regions[0].block.arg_types
         ]
 
-    def arguments(self, shapes: Shapes, seed: int, is_whole: bool) -> list[Any]:
-        """Integers are small and positive, which keeps clear of poison and of traps."""
-        random, found = np.random.default_rng(seed), []
+    def arguments(self, shapes: Shapes, within: Range, seed: int) -> list[Any]:
+        found: list[Any] = []
         for parameter, sizes in zip(self._kernels[0].parameters, shapes, strict=True):
-            dtype = np.dtype(parameter.dtype)
-            if dtype.kind == "f":
-                values = (
-                    random.integers(-4, 5, sizes or ())
-                    if is_whole
-                    else random.normal(size=sizes or ())
-                )
-            else:
-                values = random.integers(*((0, 2) if dtype.kind == "b" else (1, 8)), sizes or ())
-            array = np.array(values, dtype)
+            array = sample(np.dtype(parameter.dtype), sizes or (), within, [seed, len(found)])
             found.append(array.item() if sizes is None else array)
         return found
 
@@ -115,13 +107,16 @@ def _difference(
     if isinstance(after, str):
         return ", ".join(map(_shown, before)), f"no result, since {after}"
     for a, b in zip(before, after, strict=True):
+        epsilon = float(ml_dtypes.finfo(a.dtype).eps) if a.dtype.kind in "fV" else 0
         if a.shape != b.shape:
             return f"the sizes {a.shape}", f"the sizes {b.shape}"
+        if a.dtype.kind == "V":  # bfloat16
+            a, b = a.astype(np.float32), b.astype(np.float32)
         same = (a == b) | ((a != a) & (b != b))
         if a.dtype.kind == "f" and is_approximate:
             largest = np.abs(a[np.isfinite(a)]).max(initial=0)
             with np.errstate(invalid="ignore"):
-                same |= np.abs(a - b) <= min(_TOLERANCE * np.finfo(a.dtype).eps, 0.02) * largest
+                same |= np.abs(a - b) <= _tolerance(epsilon) * largest
         elif a.dtype.kind == "f":
             same &= (a != 0) | (np.signbit(a) == np.signbit(b))
         if not np.all(same):
@@ -129,6 +124,11 @@ def _difference(
             place = f" at [{', '.join(map(str, at))}]" if at else ""
             return f"{a[at]!s}{place}", f"{b[at]!s}{place}"
     return None
+
+
+def _tolerance(epsilon: float) -> float:
+    """Where rounding may differ, as a share of the largest result. 16-bit floats have few places."""
+    return epsilon * (1000 if epsilon < 1e-4 else 32)
 
 
 def _shown(value: Any) -> str:

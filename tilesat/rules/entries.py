@@ -45,12 +45,14 @@ def switches(entries: Iterable[str]) -> list[str]:
     return [entry for entry in entries if not is_file(entry) and not _is_text(entry)]
 
 
-def is_on(entries: Iterable[str], name: str, family: str) -> bool:
-    """The last entry that names the rule, its family or "all" decides."""
+def is_on(entries: Iterable[str], name: str, family: str, source: str = "") -> bool:
+    """The last entry that names the rule, its family or "all" decides, or that is its `source`."""
     on = True
-    for entry in entries:
+    for number, entry in enumerate(entries):
         if entry.lstrip("+-") in ("all", name, family):
             on = not entry.startswith("-")
+        elif source in (entry, _name_of_text(number)):
+            on = True
     return on
 
 
@@ -61,8 +63,12 @@ def sources(entries: Sequence[str]) -> list[RuleSource]:
             found.append(read_file(entry))
         elif _is_text(entry):
             text = normalize(entry)
-            found.append(RuleSource(f"<rules[{number}]>", text, is_egglog(text)))
+            found.append(RuleSource(_name_of_text(number), text, is_egglog(text)))
     return found
+
+
+def _name_of_text(number: int) -> str:
+    return f"<rules[{number}]>"
 
 
 def read_file(path: str) -> RuleSource:
@@ -74,7 +80,7 @@ def is_egglog(text: str) -> bool:
 
 
 def _is_text(entry: str) -> bool:
-    return not is_file(entry) and any(mark in entry.strip() for mark in "\n({")
+    return not is_file(entry) and any(mark in entry.strip() for mark in ("\n", "(", "{", "// "))
 
 
 def _absolute(entry: str) -> str:

@@ -89,8 +89,7 @@ class Pattern(Rule):
         block = Block(arg_types=[cast(Attribute, match[term].type) for term in self.variables])
         bound.update(zip(self._values, block.args, strict=True))
         wanted = cast(Attribute, match[self.root].type)
-        result = self._build(self._new, bound, block, wanted)
-        result = result.results[0] if isinstance(result, Operation) else result
+        result = _value(self._build(self._new, bound, block, wanted))
         if result.type != wanted:
             raise self.error(f"it replaces a value of type {wanted} by one of type {result.type}")
         return Replacement(block, result)
@@ -103,17 +102,24 @@ class Pattern(Rule):
             for op in cast(Block, self._root.owner.parent).ops
             if op.name == "pdl.type" and not op.properties
         }
+        # A constant whose value is left open is one more argument.
+        constants = {
+            op.attribute_values[0]: op.type_values
+            for op in cast(Block, self._root.owner.parent).ops
+            if isinstance(op, pdl.OperationOp) and _is_any_constant(op)
+        }
         blocks = []
         for root in self._root, self._new:
             bound: Bindings = dict(open_types)
             handles = [cast(pdl.OperandOp, value.owner).value_type for value in operands]
             types = [self._build(h, bound, Block()) if h else free_type for h in handles]
+            types += [self._build(h[0], bound, Block()) if h else free_type for h in constants.values()]
             block = Block(arg_types=types)
-            for value, argument in zip(operands, block.args, strict=True):
+            for value, argument in zip((*operands, *constants), block.args, strict=True):
                 bound[value], argument.name_hint = argument, value.name_hint
-            old = self._build(self._root, bound, block).results[0]
+            old = _value(self._build(self._root, bound, block))
             result = self._build(root, bound, block, old.type)
-            result = result.results[0] if isinstance(result, Operation) else result
+            result = _value(result)
             if result.type != old.type:
                 raise self.error(
                     f"it replaces a value of type {old.type} by one of type {result.type}"
@@ -191,9 +197,8 @@ class Pattern(Rule):
         if handle not in bound:
             op = cast(OpResult, handle).op
             if isinstance(op, pdl.ResultOp):
-                bound[handle] = self._build(op.parent_, bound, block, root_type).results[
-                    op.index.value.data
-                ]
+                whole = self._build(op.parent_, bound, block, root_type)
+                bound[handle] = _value(whole, op.index.value.data)
             elif isinstance(op, pdl.OperationOp):
                 bound[handle] = self._new_op(op, bound, block, root_type)
             elif op.properties:
@@ -206,7 +211,9 @@ class Pattern(Rule):
 
     def _new_op(
         self, op: pdl.OperationOp, bound: Bindings, block: Block, root_type: Attribute | None
-    ) -> Operation:
+    ) -> Operation | SSAValue:
+        if _is_any_constant(op) and isinstance(bound.get(op.attribute_values[0]), SSAValue):
+            return cast(SSAValue, bound[op.attribute_values[0]])
         operands = [self._build(value, bound, block) for value in op.operand_values]
         types = [self._build(value, bound, block, root_type) for value in op.type_values]
         named = zip(op.attributeValueNames.data, op.attribute_values, strict=True)
@@ -254,6 +261,15 @@ def _bind(bound: Bindings, handle: SSAValue, found: Attribute | None) -> bool:
     if wanted != found or (not is_large and str(wanted) != str(found)):  # 0.0 is not -0.0
         return False
     return all(_bind(bound, type, type_of(found)) for type in op.operands)
+
+
+def _value(built: Operation | SSAValue, index: int = 0) -> SSAValue:
+    return built.results[index] if isinstance(built, Operation) else built
+
+
+def _is_any_constant(op: pdl.OperationOp) -> bool:
+    values = [cast(Operation, handle.owner).properties for handle in op.attribute_values]
+    return _name(op) == "arith.constant" and values == [{}]
 
 
 def _name(op: pdl.OperationOp) -> str:

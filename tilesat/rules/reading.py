@@ -6,12 +6,13 @@ from difflib import get_close_matches
 from functools import lru_cache
 from typing import NamedTuple, cast
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Dialect, Operation
 
 from tilesat.errors import InputError
 from tilesat.ir.location import where
 from tilesat.ir.reading import parse, split_input
+from tilesat.ir.syntax.dialects import ALLOW
 from tilesat.options import Options
 from tilesat.rules import entries
 from tilesat.rules.entries import RuleSource
@@ -21,6 +22,7 @@ from tilesat.rules.purity import Purity
 
 _SIDES = ("before", "after")
 _START = re.compile(r'(?:func\.func(?:\s+\w+)?|pdl\.pattern)\s*@"?([^\s("]+)')
+_ADVICE = re.compile(rf"(; to keep| If not,).*{re.escape(ALLOW)}")
 _PLACE = re.compile(r"(?s)(.*?:(\d+)(?::\d+)?): (.*)")
 
 
@@ -40,8 +42,11 @@ def every_rule(options: Options) -> list[Rule]:
 
 
 def active_rules(options: Options) -> list[Rule]:
-    switches = entries.switches(options.rules)
-    return [rule for rule in every_rule(options) if entries.is_on(switches, rule.name, FAMILY)]
+    return [
+        rule
+        for rule in every_rule(options)
+        if entries.is_on(options.rules, rule.name, FAMILY, rule.where.rpartition(":")[0])
+    ]
 
 
 def written_rules(source: RuleSource, dialects: Sequence[Dialect]) -> list[Written]:
@@ -97,6 +102,9 @@ def _rules(source: RuleSource, dialects: _Dialects) -> list[Rule]:
 
 def _written(module: ModuleOp) -> Iterator[Written]:
     functions = functions_of(module)
+    has_rules = any(name.endswith(".before") for name in functions)
+    callees = (op.properties["callee"] for op in module.walk() if op.name == "func.call")
+    called = {cast(SymbolRefAttr, callee).string_value() for callee in callees}
     for op in module.ops:
         name, _, side = symbol(op).rpartition(".")
         if op.name == "pdl.pattern":
@@ -114,6 +122,9 @@ def _written(module: ModuleOp) -> Iterator[Written]:
         elif typo := re.fullmatch(r"(?i)(.+)[._-](before|after)", symbol(op)):
             meant = f"@{typo[1]}.{typo[2].lower()}"
             raise rule_error(typo[1], where(op), f"@{symbol(op)} must be spelled {meant}")
+        elif op.name == "func.func" and name and symbol(op) not in called and has_rules:
+            cause = f"@{symbol(op)} is not called, and is not @{name}.before or @{name}.after"
+            raise rule_error(name, where(op), cause)
 
 
 def _with_name(error: InputError, text: str) -> InputError:
@@ -122,4 +133,6 @@ def _with_name(error: InputError, text: str) -> InputError:
     names = _START.findall("\n".join(text.split("\n")[: int(place[2])])) if place else []
     if not place or not names:
         return error
-    return rule_error(re.sub(r"\.(before|after)$", "", names[-1]), place[1], place[3])
+    # An unregistered op has no place in a rule, since it may do anything.
+    cause = _ADVICE.sub(" (a dialect of your own needs --dialect, or dialects=)", place[3])
+    return rule_error(re.sub(r"\.(before|after)$", "", names[-1]), place[1], cause)

@@ -1,11 +1,15 @@
 """The right side of a pair, with each `?` replaced by the size that it has in one match."""
 
+import math
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import product
 from typing import cast
 
 from xdsl.dialects.builtin import DYNAMIC_INDEX, IndexType, IntegerAttr, TensorType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.traits import SameOperandsAndResultType
 from xdsl.utils.exceptions import VerifyException
 
 from tilesat.analysis.effects import integer_constant
@@ -15,6 +19,7 @@ from tilesat.ir.ops.catalog import DEFINITIONS
 from tilesat.ir.shapes import element_type
 from tilesat.rules.forms import captured
 
+_MOST_GUESSES = 1000
 _SIZE_ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "arith.addi": operator.add,
     "arith.subi": operator.sub,
@@ -64,7 +69,12 @@ def specialize(
 def check(op: Operation) -> None:
     """Raise a `VerifyException` unless `op` is valid."""
     try:
-        DEFINITIONS[op.name].verify(op) if op.name in DEFINITIONS else op.verify_()
+        if op.name in DEFINITIONS:
+            DEFINITIONS[op.name].verify(op)
+        else:
+            op.verify_()
+            for trait in op.get_traits_of_type(SameOperandsAndResultType):
+                trait.verify(op)
     except VerifyException:
         raise
     except Exception as error:  # xDSL's dialects reject an op with any exception, even `assert`
@@ -116,7 +126,8 @@ class _Copy:
             operands = [self.cast(v, _with_shape(v.type, common)) for v in operands]
             return self._like(op, operands, [_with_shape(t, common) for t in op.result_types])
         if shapes and op.name not in DEFINITIONS:  # a user's op, which may accept any sizes
-            for types in ([wanted], op.result_types) if wanted else (op.result_types,):
+            known = [wanted] if wanted else _only_valid_types(op, operands)
+            for types in (known, op.result_types) if known else (op.result_types,):
                 try:
                     return self._like(op, operands, types)
                 except VerifyException:
@@ -148,6 +159,31 @@ class _Copy:
     def _index(self, number: int) -> Sequence[SSAValue]:
         value = IntegerAttr(number, IndexType())
         return self._append(make("arith.constant", [], [IndexType()], {"value": value}))
+
+
+def _only_valid_types(op: Operation, operands: Sequence[SSAValue]) -> list[Attribute] | None:
+    """The result types of a user's op, if its verifier leaves no choice of their sizes.
+
+    Each `?` is tried with each size of the operands, and with one that they do not have.
+    """
+    if len(op.results) != 1 or op.regions or DYNAMIC_INDEX not in _shape(op.result_types[0]):
+        return None
+    sizes = {size for value in operands for size in _shape(value.type)}
+    decoy = max(0, *sizes) + 1
+    choices = [[*sizes, decoy] if n == DYNAMIC_INDEX else [n] for n in _shape(op.result_types[0])]
+    if math.prod(map(len, choices)) > _MOST_GUESSES:
+        return None
+    valid = []
+    for shape in product(*choices):
+        types = [_with_shape(op.result_types[0], shape)]
+        trial = op.create(
+            operands=operands, result_types=types, properties=op.properties, attributes=op.attributes
+        )
+        with suppress(VerifyException):
+            check(trial)
+            valid.append(types)
+        trial.drop_all_references()
+    return valid[0] if len(valid) == 1 else None
 
 
 def _shape(type: Attribute) -> tuple[int, ...]:

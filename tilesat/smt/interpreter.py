@@ -41,59 +41,6 @@ from tilesat.smt.values import (
 Array = NDArray[np.object_]
 Value = Any  # a Scalar, or an Array of them
 _INDEX = IndexType()
-_INDEX_OPS = dict(
-    zip(
-        [
-            "add",
-            "sub",
-            "mul",
-            "and",
-            "or",
-            "xor",
-            "shl",
-            "shrs",
-            "shru",
-            "mins",
-            "minu",
-            "maxs",
-            "maxu",
-            "divs",
-            "divu",
-            "rems",
-            "remu",
-            "ceildivs",
-            "ceildivu",
-            "floordivs",
-            "casts",
-            "castu",
-        ],
-        [
-            "addi",
-            "subi",
-            "muli",
-            "andi",
-            "ori",
-            "xori",
-            "shli",
-            "shrsi",
-            "shrui",
-            "minsi",
-            "minui",
-            "maxsi",
-            "maxui",
-            "divsi",
-            "divui",
-            "remsi",
-            "remui",
-            "ceildivsi",
-            "ceildivui",
-            "floordivsi",
-            "index_cast",
-            "index_castui",
-        ],
-        strict=True,
-    )
-)
 
 
 class Undefined(Exception):
@@ -202,7 +149,8 @@ class Interpreter(Arithmetic):
         elif name == "index.cmp":
             name = "arith.cmpi " + str(op.properties["pred"]).split()[-1].rstrip(">")
         elif name.startswith("index."):
-            name = "arith." + _INDEX_OPS[name.removeprefix("index.")]
+            stem = name.removeprefix("index.")  # `index.divs` is `arith.divsi`, and so on
+            name = "arith." + {"casts": "index_cast", "castu": "index_castui"}.get(stem, f"{stem}i")
 
         def scalar(operands: list[Scalar], which: int) -> Scalar:
             if name.endswith("_extended"):

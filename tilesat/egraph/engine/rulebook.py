@@ -18,6 +18,7 @@ from egglog import bindings
 
 from tilesat.egraph.engine.queries import SPAN, Command, query_and_actions
 from tilesat.egraph.engine.sorts import IdSorts, SortError
+from tilesat.egraph.engine.spelling import misspelling
 from tilesat.errors import InputError, unknown
 from tilesat.rules import entries
 
@@ -55,6 +56,9 @@ class Listed(NamedTuple):
     where: str  # file and line
     is_users: bool
 
+    def is_on(self, rules: Sequence[str]) -> bool:
+        return entries.is_on(rules, self.name, self.family, self.where.rpartition(":")[0])
+
 
 def graph_names() -> list[str]:
     return sorted(schema.parent.name for schema in RULES.glob("*/schema.egg"))
@@ -69,7 +73,7 @@ def commands(graph: str, rules: Sequence[str] = ()) -> list[Command]:
     """The declarations of `graph`, and those of its rules that `rules` leaves on."""
     found = []
     names: set[str] = set()
-    families, switches = set(FIXED), entries.switches(rules)
+    families = set(FIXED)
     for command in _checked(tuple(sources(graph, rules))):
         if command.name in names:
             where = f"{command.path}:{command.line}"
@@ -82,8 +86,8 @@ def commands(graph: str, rules: Sequence[str] = ()) -> list[Command]:
         if family and family not in families:
             families.add(family)
             found.append(Command(bindings.AddRuleset(SPAN, family), command.path))
-        is_off = _can_switch(command) and not entries.is_on(switches, command.name, family)
-        if not declares and not is_off:
+        is_on = not _can_switch(command) or entries.is_on(rules, command.name, family, command.path)
+        if is_on and not declares:
             found.append(command)
     return found
 
@@ -106,12 +110,12 @@ def check(rules: Sequence[str], others: Sequence[Listed] = ()) -> None:
     for graph in sorted({source.graph for source in _users_sources(rules)}):
         load(commands(graph, [*rules, "all"]))  # even if the program will not need that graph
     listed = [*listing(rules), *others]
-    known = {"all"}
-    for rule in listed:
-        if rule.is_users and rule.name in known:
+    taken = {"all"}  # a user's rule may share its name with one of ours, which it does not replace
+    for rule in (rule for rule in listed if rule.is_users):
+        if rule.name in taken:
             raise InputError(f"{rule.where}: a rule is already named {rule.name!r}")
-        known.add(rule.name)
-    known.update(rule.family for rule in listed)
+        taken.add(rule.name)
+    known = taken.union(*((rule.name, rule.family) for rule in listed))
     for entry in switches:
         if entry.lstrip("+-") not in known:
             raise unknown("rule or family", entry.lstrip("+-"), known)
@@ -164,7 +168,9 @@ def _users_sources(rules: Sequence[str]) -> Iterator[Source]:
             header = _GRAPH_HEADER.search(text)
             graph = header[1] if header else "program"
             if graph not in graph_names():
-                raise InputError(f"{path}: {unknown('graph', graph, graph_names())}")
+                line = text.count("\n", 0, header.end()) + 1 if header else 1
+                names = ", ".join(graph_names())
+                raise InputError(f"{path}:{line}: unknown graph {graph!r}; there are: {names}")
             yield Source(graph, path, text, is_users=True)
 
 
@@ -177,6 +183,8 @@ def _checked(files: tuple[Source, ...]) -> list[Command]:
             erased = sorts.erase(command.parsed)
         except SortError as error:
             raise _error(command.path, command.line, command.name, str(error)) from None
+        if command.is_users and (cause := misspelling(command.parsed)):
+            raise _error(command.path, command.line, command.name, cause)
         if erased is not None:
             checked.append(replace(command, parsed=erased))
     return checked
