@@ -18,8 +18,8 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.ir.affine import AffineMap
 
 from tilesat.ir.builder import Builder
+from tilesat.ir.constants import verbatim
 from tilesat.ir.mixed import array
-from tilesat.ir.ops.properties import verbatim
 from tilesat.ir.shapes import element_type, shape
 
 

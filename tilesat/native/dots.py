@@ -47,8 +47,9 @@ def _instruction(name: str, count: int, features: frozenset[str]) -> str | None:
         )
     if name == "dot_i8" and "dotprod" in features and count == 4:
         return (
-            f"%a = bitcast {words} %x to <16 x i8>\n%b = bitcast {words} %y to <16 x i8>\n%r = call "
-            f"{words} @llvm.aarch64.neon.sdot.v4i32.v16i8({words} %t, <16 x i8> %a, <16 x i8> %b)"
+            f"%a = bitcast {words} %x to <16 x i8>\n%b = bitcast {words} %y to <16 x i8>\n"
+            f"%r = call {words} "
+            f"@llvm.aarch64.neon.sdot.v4i32.v16i8({words} %t, <16 x i8> %a, <16 x i8> %b)"
         )
     if name == "dot_bf16" and "avx512bf16" in features and bits in (128, 256, 512):
         # As assembly, since LLVM is not told of this feature: it would also round with it.

@@ -207,7 +207,7 @@ class BodyReader:
 
 
 def _needed(ops: list[Operation], terminator: Operation, ends: list[Operation]) -> list[Operation]:
-    """Without the ops that only tell where a sum starts or ends, or that spell out a dot product."""
+    """Without the ops that only tell where a sum starts or ends, or spell out a dot product."""
     wanted, kept = set(terminator.operands), []
     for op in reversed(ops):
         if not op.results or op.results[0] in wanted:

@@ -46,6 +46,9 @@ def menu_for(kernel: Kernel, target: CpuTarget) -> Menu:
         sizes = (threads, *_levels(ladders, two_levels), registers)
         if _nodes(kernel, sizes) <= budget or not any(ladders.values()):
             is_distant = two_levels and kernel.is_deep and bool(packable)
+            is_distant |= bool(ladders) and not all(
+                kernel.operands[n].is_read for n in kernel.outputs
+            )
             return Menu(sizes, tiles, packable, summed, is_distant, bool(sizes[L2]), grids)
         _thin(kernel, target, ladders)
 

@@ -84,8 +84,10 @@ def nest_of(kernel: Kernel, menu: Menu, network: Network, route: Route) -> LoopN
 def _prefetchable(
     kernel: Kernel, tile: Tile, steps: list[Loop | Pack], prepacked: list[int]
 ) -> tuple[int, ...]:
-    """The outputs that are read last, and the packed inputs whose panels the last loop reuses."""
-    found = [output for output in kernel.outputs if adds_last(kernel, output)]
+    """The outputs that are read last or never, and the packed inputs that the last loop reuses."""
+    found = [n for n in kernel.outputs if adds_last(kernel, n) or not kernel.operands[n].is_read]
+    found = [n for n in found if not kernel.operands[n].is_echo]
+    found += [n for n in kernel.outputs if n not in kernel.updated]
     last = [
         step.dim
         for step in steps[-2:]

@@ -108,7 +108,11 @@ class Ports:
                 if number in kernel.updated:
                     self._access(usage, number, sizes, is_store=True)
         self._compute(usage, self._inner, sizes)
-        spilled = max(0, self.pressure(sizes) - self._target.registers)
+        # LLVM loads the points of a window early, and keeps each until its last use.
+        slid = [(self._distinct(n, sizes), o) for n, o in enumerate(kernel.operands)]
+        kept = sum(count for count, o in slid if count < self._count(o.dims, sizes))
+        early = self._target.costs.window_registers * kept
+        spilled = max(0, self.pressure(sizes) + early - self._target.registers)
         usage.loads += 2 * spilled
         usage.stores += 2 * spilled
         return usage

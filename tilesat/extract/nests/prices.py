@@ -118,6 +118,7 @@ class _Pricer:
         # The loops are priced as if nothing were prefetched, so a leaf that does gets some back.
         ahead = leaves & (network.size & PREFETCHES != 0)
         misses[:, ahead] -= memory.prefetched()[:, None]
+        misses[:, leaves] += memory.stores(inner[leaves], ahead[leaves])
 
         for number in self._menu.packable:
             packs = network.packs(number)
