@@ -1,8 +1,8 @@
 """The way through: text to a saturated search, and a chosen program to something callable."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -22,6 +22,9 @@ from tilesat.lowering.tensors.module import Lowering
 from tilesat.options import Options
 from tilesat.targets import cpu_target
 from tilesat.targets.wse import MACHINES
+
+if TYPE_CHECKING:
+    from tilesat.egraph.stencils.program import Program as StencilProgram
 
 _PE_CODE = ("csl_wrapper.module", "csl.module")
 
@@ -90,15 +93,43 @@ def _run_natively(module: ModuleOp) -> Any:
 
 
 def _for_wafer(module: ModuleOp, options: Options) -> Saturated:
-    from tilesat.csl.writing import write
+    """A stencil gets a PE for each of its columns if it can. All else is cut into blocks."""
+    if _has_stencils(module):
+        from tilesat.extract.stencils.search import column_program
+        from tilesat.lowering.stencils import stencils_to_loops
+
+        if program := column_program(module, options):
+            return _in_columns(program, options)
+        stencils_to_loops(module, defines_timers=False)
+    return _in_blocks(module, options)
+
+
+def _in_columns(program: "StencilProgram", options: Options) -> Saturated:
+    from tilesat.csl.writing import write_columns
     from tilesat.extract.stencils.search import StencilSearch
 
-    search = StencilSearch(module, options)
+    search = StencilSearch(program, options)
 
     def lower(plan: Plan) -> Output:
-        return Output(*write(search.pe_plan(plan)))
+        return Output(*write_columns(search.pe_plan(plan)))
 
-    return Saturated(search, lower, tuple(search.graphs), (), search.untouched_cost)
+    return Saturated(search, lower, search.graphs, (), search.untouched_cost)
+
+
+def _in_blocks(module: ModuleOp, options: Options) -> Saturated:
+    from tilesat.csl.writing import write_blocks
+    from tilesat.egraph.wafer.reading import entry_of, keep_only_entry
+    from tilesat.extract.wafer.search import WaferSearch
+
+    keep_only_entry(module)
+    simplified = simplify(module, replace(options, noalias=True))  # a call refuses overlaps
+    search = WaferSearch(entry_of(simplified.module), options)
+
+    def lower(plan: Plan) -> Output:
+        return Output(*write_blocks(search.wafer_plan(plan)))
+
+    graphs = (*simplified.graphs, *search.graphs)
+    return Saturated(search, lower, graphs, simplified.decisions, search.untouched_cost)
 
 
 def _for_pe_code(module: ModuleOp) -> Saturated:
@@ -118,10 +149,14 @@ def read(source: Source, options: Options) -> ModuleOp:
 
 def lower_stencils(module: ModuleOp) -> None:
     """Few programs have any, and their lowering is slow to import."""
-    if any(op.name.startswith("stencil.") for op in module.walk()):
+    if _has_stencils(module):
         from tilesat.lowering.stencils import stencils_to_loops
 
         stencils_to_loops(module)
+
+
+def _has_stencils(module: ModuleOp) -> bool:
+    return any(op.name.startswith("stencil.") for op in module.walk())
 
 
 def reread(mlir: str, files: Mapping[str, str], options: Options) -> Output:

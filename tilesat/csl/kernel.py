@@ -22,7 +22,7 @@ class Written(Protocol):
 def compile_kernel(output: Written, entry: str | None, options: Options) -> "Kernel":
     if not output.files:
         raise InputError(
-            "only a program of the stencil dialect can be run on this target; "
+            "only a program of linalg or stencil ops can be run on this target; "
             "PE code that is given as input just gets the async split"
         )
     kernel = Kernel(output.files)
@@ -32,25 +32,26 @@ def compile_kernel(output: Written, entry: str | None, options: Options) -> "Ker
 
 
 class Kernel:
-    """A program on a simulated grid of PEs. A call updates the fields in place."""
+    """A program on a simulated grid of PEs. A call updates fields and memrefs in place."""
 
     def __init__(self, files: Mapping[str, str]) -> None:
         self._files = files
         self._program = json.loads(files["program.json"])
         self.name: str = self._program["name"]
         self.parameters = tuple(map(_describe, self._program["parameters"]))
-        self.results: tuple[Parameter, ...] = ()
+        self.results = tuple(map(_describe, self._program.get("results", ())))
         self._statistics: Any = None
 
     def __repr__(self) -> str:
         return f"<tilesat kernel @{self.name} for {self._program['target']}, simulated>"
 
-    def __call__(self, *arguments: Any, seed: int | None = None) -> None:
+    def __call__(self, *arguments: Any, seed: int | None = None) -> Any:
         """A `seed` shuffles the order of events, which must not change the result."""
         values = self._checked(arguments)
         runtime = simulator.load(self._files, self._program["target"], seed=seed)
-        launch(runtime, simulator, self._program, values)
+        results = launch(runtime, simulator, self._program, values)
         self._statistics = runtime.statistics()
+        return tuple(results) if len(results) > 1 else next(iter(results), None)
 
     @property
     def statistics(self) -> Any:
@@ -85,8 +86,8 @@ class Kernel:
             is_written = self.parameters[one].written or self.parameters[other].written
             if is_written and np.may_share_memory(values[one], values[other]):
                 raise InputError(
-                    f"arguments {one} and {other} of @{self.name} overlap, which the fields of a "
-                    "stencil may not; pass a copy of one"
+                    f"arguments {one} and {other} of @{self.name} overlap, but the PEs get each "
+                    "as an array of its own; pass a copy of one"
                 )
         return values
 
@@ -95,6 +96,8 @@ def _describe(parameter: Mapping[str, Any]) -> Parameter:
     dtype = np.dtype(parameter["dtype"])
     if parameter["kind"] == "scalar":
         return Parameter("scalar", (), dtype)
+    if parameter["kind"] == "tensor":
+        return Parameter("tensor", tuple(parameter["shape"]), dtype)
     return Parameter("memref", tuple(parameter["shape"]), dtype, written=parameter["written"])
 
 

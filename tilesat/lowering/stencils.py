@@ -1,4 +1,4 @@
-"""Programs of the `stencil` dialect as memrefs and linalg ops, for the cpu targets."""
+"""Programs of the `stencil` dialect as memrefs and linalg ops."""
 
 from collections.abc import Sequence
 from operator import sub
@@ -41,12 +41,15 @@ _OUTER_OPS = (
 )  # fmt: skip
 
 
-def stencils_to_loops(module: ModuleOp) -> None:
-    """Rewrite in place. A field becomes a memref of its whole shape, halo included."""
+def stencils_to_loops(module: ModuleOp, defines_timers: bool = True) -> None:
+    """Rewrite in place. A field becomes a memref of its whole shape, halo included.
+
+    Without `defines_timers`, the timer calls and their pointers stay as they are.
+    """
     called = called_functions(module)
     for function in [op for op in module.walk() if isinstance(op, func.FuncOp)]:
         if function.body.blocks:
-            _lower(function, function in called)
+            _lower(function, function in called, defines_timers)
         inputs = function.body.blocks[0].arg_types if function.body.blocks else None
         old = function.function_type
         function.function_type = FunctionType.from_lists(
@@ -55,7 +58,8 @@ def stencils_to_loops(module: ModuleOp) -> None:
     for op in module.walk():
         if is_stencil(op):
             raise error_at(op, "is outside any func.func; put it in one")
-    _define_timers(module)
+    if defines_timers:
+        _define_timers(module)
 
 
 def _converted(type_: Attribute) -> Attribute:
@@ -64,18 +68,18 @@ def _converted(type_: Attribute) -> Attribute:
     return type_
 
 
-def _lower(function: func.FuncOp, is_called: bool) -> None:
+def _lower(function: func.FuncOp, is_called: bool, defines_timers: bool) -> None:
     """The host passes distinct fields. Another function may pass one field twice."""
     stages = Stages(function, arguments_may_overlap=is_called)
     if any(map(is_buffer, function.args)) and not is_called:
-        _retype_arguments(function)
+        _retype_arguments(function, defines_timers)
     writer = _Writer(function, stages)
     for stage in stages.stages:
         writer.write(stage)
     writer.finish()
 
 
-def _retype_arguments(function: func.FuncOp) -> None:
+def _retype_arguments(function: func.FuncOp, defines_timers: bool) -> None:
     """Say in the signature what a caller must keep to: shapes, no overlap, a place for a time."""
     attributes = [dict(each.data) for each in function.arg_attrs or ()]
     attributes = attributes or [{} for _ in function.args]
@@ -86,7 +90,7 @@ def _retype_arguments(function: func.FuncOp) -> None:
             cast_to = {user.results[0].type for user in users if isinstance(user, stencil.CastOp)}
             if len(cast_to) == 1 and all(isinstance(user, stencil.CastOp) for user in users):
                 Rewriter.replace_value_with_new_type(argument, cast_to.pop())
-        elif timers.is_timer_pointer(argument):
+        elif defines_timers and timers.is_timer_pointer(argument):
             seconds = Rewriter.replace_value_with_new_type(argument, MemRefType(f64, [1]))
             for store in users:
                 first = _index(0)

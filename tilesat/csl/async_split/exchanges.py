@@ -18,7 +18,9 @@ class Exchange:
     """The op's operands that the region's arguments stand for."""
 
 
+AWAIT = "tilesat.await"
 EXCHANGES = {
+    AWAIT: Exchange(0, lambda op: ()),
     "csl_stencil.apply": Exchange(1, lambda op: (op.field, op.accumulator, *op.args_dexchng)),
 }
 

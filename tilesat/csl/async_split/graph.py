@@ -6,9 +6,11 @@ from collections.abc import Iterator
 
 import networkx as nx
 from xdsl.dialects import csl
+from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Operation
 
 from tilesat.csl.async_split.exchanges import enclosing_exchange, is_exchange
+from tilesat.csl.ops import ACTIVATES
 
 Function = csl.FuncOp | csl.TaskOp
 
@@ -42,6 +44,11 @@ def task_graph(program: Operation) -> nx.MultiDiGraph[str]:
     return graph
 
 
+def _is_mapped(address: csl.AddressOfFnOp) -> bool:
+    user = address.res.get_user_of_unique_use()
+    return isinstance(user, csl.MemberCallOp) and user.field.data == "map"
+
+
 def _started_by(
     function: Function, tasks: dict[tuple[csl.TaskKind, int], str]
 ) -> Iterator[tuple[str, str]]:
@@ -50,6 +57,10 @@ def _started_by(
             target, kind = op.callee.string_value(), "call"
         elif isinstance(op, csl.ActivateOp):
             target, kind = tasks.get((op.kind.data, op.id.value.data), ""), "activate"
+        elif isinstance(task := op.attributes.get(ACTIVATES), IntegerAttr):
+            target, kind = tasks.get((csl.TaskKind.LOCAL, task.value.data), ""), "exchange"
+        elif isinstance(op, csl.AddressOfFnOp) and _is_mapped(op):
+            target, kind = op.fn_name.string_value(), "call"
         elif isinstance(op, csl.AddressOfFnOp):
             target, kind = op.fn_name.string_value(), "exchange"
         else:

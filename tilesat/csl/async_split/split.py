@@ -6,6 +6,7 @@ from xdsl.dialects import csl, csl_wrapper
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation
 
+from tilesat.csl.async_split.awaits import bind_awaits
 from tilesat.csl.async_split.control import Cutter
 from tilesat.csl.async_split.exchanges import is_exchange
 from tilesat.csl.async_split.graph import Function
@@ -67,3 +68,4 @@ def _split(holder: Operation, program: Program, ids: list[int]) -> None:
     if tasks and not ids:
         raise error_at(holder, "the program already uses every task ID given; give a free one")
     bind_tasks(program, tasks, ids)
+    bind_awaits(program)

@@ -91,7 +91,7 @@ def bind_tasks(program: Program, pieces: list[csl.FuncOp], ids: list[int]) -> No
         for call in calls[piece.sym_name.data]:
             Rewriter.replace_op(call, csl.ActivateOp(task_id, csl.TaskKind.LOCAL))
         if any(map(is_exchange, piece.body.block.ops)):  # see Cutter._cut_exchange
-            _add_task(program, jump(piece), task_id, piece)
+            add_task(program, "resume", jump(piece), task_id, piece)
         else:
             body = piece.detach_region(piece.body)
             Rewriter.replace_op(piece, _task(piece.sym_name.data, body, task_id))
@@ -103,12 +103,14 @@ def bind_tasks(program: Program, pieces: list[csl.FuncOp], ids: list[int]) -> No
                 if enclosing_exchange(call) is None:  # an exchange calls back on a fresh stack
                     activate = csl.ActivateOp(ids[-1], csl.TaskKind.LOCAL)
                     Rewriter.replace_op(call, [*selector.select(piece), activate])
-        _add_task(program, selector.dispatch(), ids[-1], shared[0])
+        add_task(program, "resume", selector.dispatch(), ids[-1], shared[0])
 
 
-def _add_task(program: Program, ops: list[Operation], task_id: int, before: Operation) -> None:
+def add_task(
+    program: Program, stem: str, ops: list[Operation], task_id: int, before: Operation
+) -> None:
     body = Region(Block([*ops, csl.ReturnOp()]))
-    program.block.insert_op_before(_task(program.numbered("resume"), body, task_id), before)
+    program.block.insert_op_before(_task(program.numbered(stem), body, task_id), before)
 
 
 def _task(name: str, body: Region, task_id: int) -> csl.TaskOp:

@@ -3,41 +3,86 @@
 import json
 from importlib import resources
 from string import Template
+from typing import Any
 
+from xdsl.dialects import csl, csl_wrapper
 from xdsl.dialects.builtin import ModuleOp
 
 from tilesat.csl.async_split import split_async
-from tilesat.csl.writing.manifest import manifest
-from tilesat.csl.writing.module import build_module
+from tilesat.csl.writing.columns import write_program
+from tilesat.csl.writing.links import layout_parts, program_parts
+from tilesat.csl.writing.manifest import blocks_manifest, columns_manifest
+from tilesat.csl.writing.outlining import new_wrapper, outline
 from tilesat.csl.writing.printer import Printer
+from tilesat.csl.writing.widths import choose_widths
 from tilesat.extract.stencils.plan import PePlan
+from tilesat.extract.wafer.plan import WaferPlan
+from tilesat.ir.printing import to_text
+from tilesat.lowering.wafer.forall import Forall
+from tilesat.targets.wse import Machine
 
 LOOP_TASK = 8
-"""The local task of the async split. exchange.csl has 9 and 10."""
+"""The local task of the async split. Exchanges and other transfers have those after it."""
+_PES_PER_CHANNEL = 64
+"""On fewer, a copy from the host is too short for one more channel to help."""
 
 
-def write(plan: PePlan) -> tuple[ModuleOp, dict[str, str]]:
-    wrapper = build_module(plan)
+def write_columns(plan: PePlan) -> tuple[ModuleOp, dict[str, str]]:
+    """For a stencil program with one column on each PE."""
+    width, height, _ = plan.program.grid.shape
+    wrapper = new_wrapper(plan.program.function.sym_name, width, height, plan.machine.name)
+    write_program(plan, wrapper.program_module.block)
+    module, printer = _printed(wrapper)
+    return module, {
+        "layout.csl": _fill(
+            "columns_layout.csl", width=width, height=height, exports=printer.exports
+        ),
+        "pe.csl": _fill("columns_pe.csl", width=width, height=height, body=printer.text),
+        **{name: _packaged(name) for name in ("exchange.csl", *sorted(printer.imports))},
+        **_host_files(columns_manifest(plan.program, plan.machine), plan.machine, width, height),
+    }
+
+
+def write_blocks(plan: WaferPlan) -> tuple[ModuleOp, dict[str, str]]:
+    """For a program whose arrays are cut into blocks."""
+    (width, height), forall = plan.grid, Forall(plan)
+    as_forall = to_text(ModuleOp([forall.op]))
+    wrapper = new_wrapper(plan.program.function.sym_name, width, height, plan.machine.name)
+    outline(forall.op, wrapper.program_module.block)
+    module, printer = _printed(wrapper)
+    routes, links = layout_parts(plan.links), program_parts(plan.links, plan.machine)
+    return module, {
+        "layout.csl": _fill(
+            "blocks_layout.csl", width=width, height=height, exports=printer.exports, **routes
+        ),
+        "pe.csl": _fill("blocks_pe.csl", body=printer.text, **links),
+        **{name: _packaged(name) for name in sorted(printer.imports)},
+        **_host_files(blocks_manifest(plan, forall.symbols), plan.machine, width, height),
+        "forall.mlir": as_forall,
+    }
+
+
+def _printed(wrapper: csl_wrapper.ModuleOp) -> tuple[ModuleOp, Printer]:
+    block = wrapper.program_module.block
+    block.add_op(csl_wrapper.YieldOp([], []))
+    for function in (op for op in block.ops if isinstance(op, csl.FuncOp)):
+        choose_widths(function)
     module = ModuleOp([wrapper])
     split_async(module, (LOOP_TASK,))
-    printer = Printer(wrapper)
-    machine = plan.machine
-    width, height, _ = plan.program.grid.shape
-    files = {
-        "layout.csl": _fill("layout.csl", width=width, height=height, exports=printer.exports),
-        "pe.csl": _fill("pe.csl", width=width, height=height, body=printer.text),
-        "exchange.csl": _packaged("exchange.csl"),
-        **{name: _packaged(name) for name in sorted(printer.imports)},
-        "run.py": _packaged("run.py"),
-        "program.json": json.dumps(manifest(plan.program, machine)) + "\n",
-        "commands.sh": _fill(
-            "commands.sh",
-            arch=machine.name,
-            dims=f"{width + machine.memcpy_margin[0]},{height + machine.memcpy_margin[1]}",
-            fabric=",".join(map(str, machine.fabric)),
-        ),
-    }
-    return module, files
+    return module, Printer(wrapper)
+
+
+def _host_files(manifest: Any, machine: Machine, width: int, height: int) -> dict[str, str]:
+    """Each channel of memcpy serves some rows of PEs."""
+    commands = _fill(
+        "commands.sh",
+        arch=machine.name,
+        dims=f"{width + machine.memcpy_margin[0]},{height + machine.memcpy_margin[1]}",
+        fabric=",".join(map(str, machine.fabric)),
+        channels=min(machine.memcpy_channels, height, -(-width * height // _PES_PER_CHANNEL)),
+    )
+    program = json.dumps(manifest) + "\n"
+    return {"run.py": _packaged("run.py"), "program.json": program, "commands.sh": commands}
 
 
 def _packaged(name: str) -> str:

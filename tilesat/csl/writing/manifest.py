@@ -1,124 +1,145 @@
 """program.json: what a host needs to know to call a program and to check it.
 
-It is data that run.py reads, so nothing from the user's program ever becomes Python.
+It is data that run.py reads, so nothing from the user's program ever becomes Python. Of each thing
+that is copied, `pes` has the x, y, width and height of the PEs, and the elements for each.
 """
 
-import re
+from collections.abc import Mapping
 from operator import sub
 from typing import Any, cast
 
-from xdsl.dialects import arith, stencil
-from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType
-from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.dialects import func
+from xdsl.dialects.builtin import DYNAMIC_INDEX, AnyFloat, MemRefType
+from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
 
 from tilesat.analysis.aliases import is_buffer
+from tilesat.analysis.effects import is_tensor
+from tilesat.csl.declarations import TIMER_WORDS, argument_symbol, is_long
 from tilesat.csl.writing.files.run import FORMAT
-from tilesat.egraph.stencils.boxes import Box, bounds_of
-from tilesat.egraph.stencils.ops import ARITHMETIC, constant_of, dtype_of, key_of
+from tilesat.csl.writing.source import Source, corners
+from tilesat.egraph.stencils.ops import dtype_of
 from tilesat.egraph.stencils.program import Program
 from tilesat.egraph.stencils.timers import is_timer_pointer
+from tilesat.extract.wafer.layouts import FIRST
+from tilesat.extract.wafer.plan import WaferPlan
+from tilesat.lowering.wafer.forall import result_symbol
 from tilesat.targets.wse import Machine
 
-TIMER_WORDS = 6
-"""See timer.csl."""
+Entry = dict[str, Any]
 
 
-def identifier(hint: str | None) -> str:
-    """What is safe to use of a name that the user chose."""
-    return "_".join(re.findall("[A-Za-z0-9]+", hint or ""))[:24].strip("_")
+def columns_manifest(program: Program, machine: Machine) -> Entry:
+    grid = program.grid.shape[:2]
+    parameters = [
+        _field(program, argument) if is_buffer(argument) else _small(argument, grid)
+        for argument in program.function.args
+    ]
+    return _manifest(program.function, machine, parameters, Source(program.needed, {}))
 
 
-def symbol_of(program: Program, argument: BlockArgument) -> str | None:
-    """The name under which the host finds an argument, if the PEs use it."""
-    if not (argument in program.used if is_buffer(argument) else argument.first_use):
-        return None
-    return "_".join(filter(None, (f"arg{argument.index}", identifier(argument.name_hint))))
+def blocks_manifest(plan: WaferPlan, symbols: Mapping[SSAValue, tuple[str, int]]) -> Entry:
+    """`symbols` has the name of each buffer that is copied, and at which element it begins."""
+    program = plan.program
+    source = Source({}, {kernel.op: kernel for kernel in program.kernels if kernel.output})
+
+    def array(buffer: SSAValue, kind: str) -> Entry:
+        return {"kind": kind, **_array(plan, buffer, symbols.get(buffer))}
+
+    parameters = [
+        array(argument, "tensor" if is_tensor(type_) else "field")
+        if is_buffer(argument)
+        else _small(argument, plan.grid)
+        for argument, type_ in zip(program.function.args, program.signature, strict=True)
+    ]
+    returned = cast(Operation, program.function.body.block.last_op).operands
+    results = [
+        array(value, "tensor" if is_tensor(type_) else "field")
+        if is_buffer(value)
+        else {"symbol": result_symbol(number), **_scalar(value.type, (1, 1))}
+        for number, (value, type_) in enumerate(zip(returned, program.result_types, strict=True))
+    ]
+    constants = [
+        {**array(buffer, "tensor"), "value": source.number(buffer), "bytes": value.tobytes().hex()}
+        for buffer, value in program.constants.items()
+    ]
+    whole = _manifest(program.function, plan.machine, parameters, source)
+    return whole | {"results": results, "constants": constants}
 
 
-def manifest(program: Program, machine: Machine) -> dict[str, Any]:
+def _manifest(
+    function: func.FuncOp, machine: Machine, parameters: list[Entry], source: Source
+) -> Entry:
     return {
         "format": FORMAT,
-        "name": program.function.sym_name.data,
+        "name": function.sym_name.data,
         "target": machine.name,
         "clock_hz": machine.clock_hz,
-        "parameters": [_parameter(program, argument) for argument in program.function.args],
-        "source": _Source(program).block(program.function.body.block),
+        "parameters": parameters,
+        "source": source.block(function.body.block),
     }
 
 
-def _parameter(program: Program, argument: BlockArgument) -> dict[str, Any]:
-    """`pes` is the x, y, width, height and words of a copy, and `part` what it takes of a field."""
-    grid = program.grid
-    found: dict[str, Any] = {"symbol": symbol_of(program, argument), "written": False}
-    if is_timer_pointer(argument):
-        found |= {"kind": "timer", "shape": [1], "dtype": "float64", "written": True}
-        return found | {"word": "int32", "pes": [0, 0, *grid.shape[:2], TIMER_WORDS]}
-    if not is_buffer(argument):
-        dtype = str(dtype_of(argument.type))
-        pes = [0, 0, *grid.shape[:2], 2 if dtype == "int64" else 1]
-        found |= {"kind": "scalar", "shape": [], "dtype": dtype, "pes": pes}
-        return found | {"word": "float32" if dtype == "float32" else "int32"}
-    type_ = cast(MemRefType, argument.type)
-    bounds = program.bounds.get(argument)
+def _small(argument: BlockArgument, grid: tuple[int, ...]) -> Entry:
+    """A scalar or a timer, which every PE has."""
+    found = {"symbol": argument_symbol(argument) if argument.first_use else None, "written": False}
+    if not is_timer_pointer(argument):
+        return found | _scalar(argument.type, grid)
+    timer = {"kind": "timer", "shape": [1], "dtype": "float64", "written": True}
+    return found | timer | {"word": "int32", "pes": [0, 0, *grid, TIMER_WORDS]}
+
+
+def _scalar(type_: Attribute, grid: tuple[int, ...]) -> Entry:
+    dtype, pes = str(dtype_of(type_)), [0, 0, *grid, 1 + is_long(type_)]
+    word = dtype if isinstance(type_, AnyFloat) else "int32"
+    return {"kind": "scalar", "shape": [], "dtype": dtype, "pes": pes, "word": word}
+
+
+def _field(program: Program, argument: BlockArgument) -> Entry:
+    """`part` is what the PEs have of it."""
+    type_, bounds = cast(MemRefType, argument.type), program.bounds.get(argument)
     shape = (
         bounds.shape if bounds else [None if n == DYNAMIC_INDEX else n for n in type_.get_shape()]
     )
-    found |= {"kind": "field", "shape": shape, "dtype": str(dtype_of(type_.element_type))}
-    touched = program.touched.get(bounds) if bounds and found["symbol"] else None
+    found = {"symbol": None, "written": False, "kind": "field", "shape": shape}
+    found["dtype"] = str(dtype_of(type_.element_type))
+    touched = program.touched.get(bounds) if bounds and argument in program.used else None
     if bounds is None or touched is None or 0 in touched.shape:
-        found["symbol"] = None
-    else:
-        found["pes"] = [*map(sub, touched.low[:2], grid.low), *touched.shape]
-        found["part"] = [list(map(sub, corner, bounds.low)) for corner in _corners(touched)]
-        found |= {"word": "float32", "written": argument in program.written}
-    return found
+        return found
+    return found | {
+        "symbol": argument_symbol(argument),
+        "written": argument in program.written,
+        "pes": [*map(sub, touched.low[:2], program.grid.low), *touched.shape],
+        "part": [list(map(sub, corner, bounds.low)) for corner in corners(touched)],
+        "word": "float32",
+    }
 
 
-def _corners(box: Box) -> list[tuple[int, ...]]:
-    return [box.low, box.high]
+def _array(plan: WaferPlan, buffer: SSAValue, symbol: tuple[str, int] | None) -> Entry:
+    """Element `n` of an axis on the PE at x and y has the index `x * per_x + y * per_y - low + n`.
 
-
-class _Source:
-    """The function as nested lists, with a number for each value."""
-
-    def __init__(self, program: Program) -> None:
-        self._program = program
-        self._numbers: dict[SSAValue, int] = {}
-
-    def block(self, block: Block) -> dict[str, Any]:
-        ops = [op for op in block.ops if op.name not in ("func.call", "llvm.store")]
-        return {"arguments": list(map(self._number, block.args)), "ops": list(map(self._op, ops))}
-
-    def _number(self, value: SSAValue) -> int:
-        return self._numbers.setdefault(value, len(self._numbers))
-
-    def _op(self, op: Operation) -> dict[str, Any]:
-        return {
-            "op": op.name,
-            "in": list(map(self._number, op.operands)),
-            "out": list(map(self._number, op.results)),
-            "blocks": [self.block(block) for region in op.regions for block in region.blocks],
-            **self._details(op),
-        }
-
-    def _details(self, op: Operation) -> dict[str, Any]:
-        match op:
-            case arith.ConstantOp():
-                value = constant_of(op)
-                return {"bytes": value.tobytes().hex(), "dtype": str(value.dtype)}
-            case arith.SelectOp() if is_buffer(op.result):
-                return {"op": "select"}
-            case stencil.AllocOp():
-                return {"shape": op.field.type.get_shape()}
-            case stencil.LoadOp():
-                return {"low": cast(Box, bounds_of(op.field.type)).low}
-            case stencil.AccessOp():
-                return {"offset": list(op.offset)}
-            case stencil.ApplyOp():
-                return {"box": _corners(self._program.needed[op.res[0]])}
-            case stencil.StoreOp():
-                low = cast(Box, bounds_of(op.field.type)).low
-                return {"box": _corners(Box.of(op.bounds)), "low": low}
-        if known := ARITHMETIC.get(key_of(op)):
-            return {"numpy": known.numpy, "dtype": str(dtype_of(op.results[0].type))}
-        return {}
+    `axes` has the axis, `per_x`, `per_y`, `low`, the size of a block and the elements that a PE
+    stores, for each axis from the outermost in memory. `offset` elements come before them all.
+    """
+    array = plan.program.arrays[buffer]
+    dtype = str(dtype_of(array.element))
+    found: Entry = {"symbol": None, "written": False, "shape": array.shape, "dtype": dtype}
+    if symbol is None:
+        return found
+    storage, home, axes = plan.home(buffer).storage, plan.host_shares(array), []
+    for axis in sorted(range(len(array.shape)), key=lambda axis: axis == home.minor):
+        cut, per = storage.cuts[axis], [0, 0]
+        block = cut.block if cut else array.shape[axis]
+        for side, weight in zip(cut.sides if cut else (), (1, plan.grid[0]), strict=False):
+            per[side] = weight * block
+        axes.append([axis, *per, storage.lows[axis], block, storage.extents[axis]])
+    pes = [
+        1 if share == FIRST else count for share, count in zip(home.shares, plan.grid, strict=True)
+    ]
+    return found | {
+        "symbol": symbol[0],
+        "written": array.is_written,
+        "pes": [0, 0, *pes, symbol[1] + storage.size],
+        "offset": symbol[1],
+        "axes": axes,
+        "word": dtype,
+    }

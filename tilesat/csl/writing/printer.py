@@ -1,4 +1,4 @@
-"""The PE program that `module` builds, after the async split, as CSL text.
+"""The PE program after the async split, as CSL text.
 
 xDSL's printer knows neither a wrapper nor an exchange, nor an array that is passed by pointer.
 Every name that is made here ends in a number of its own, so none can be a keyword, a name of the
@@ -15,17 +15,20 @@ from xdsl.dialects import arith, csl, csl_stencil, csl_wrapper, memref, scf
 from xdsl.dialects.builtin import MemRefType, i64
 from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 
-from tilesat.csl.writing.manifest import identifier
-from tilesat.csl.writing.module import ENTRY, EXCHANGE, MEMCPY
+from tilesat.csl.declarations import ENTRY, MEMCPY, identifier
+from tilesat.csl.ops import ACTIVATES, BUILTINS, MEM1D
+from tilesat.csl.writing.columns import EXCHANGE
+from tilesat.csl.writing.outlining import POSITION
 from tilesat.csl.writing.sweeps import CHUNK, HOPS, POINTS
 from tilesat.egraph.stencils.ops import ARITHMETIC, CSL_TYPES, constant_of, key_of
 from tilesat.ir.location import error_at
+from tilesat.lowering.wafer.transfers import LINK
 
-_IMPORTED = {MEMCPY: "sys_mod", EXCHANGE: "exchange"}
-"""The names that files/pe.csl gives them."""
+_IMPORTED = {MEMCPY: "sys_mod", EXCHANGE: "exchange", BUILTINS: "@"}
+"""The names that the head of pe.csl gives them."""
 _CALLBACKS = {"on_hop": ("hop", "start", "length"), "on_chunk": ("start",), "on_done": ()}
-_INLINE = ("arith.addi", "arith.index_cast")
-_WIDE = "wide.csl"
+_INLINE = {f"arith.{name}" for name in ("addi", "muli", "cmpi", "index_cast", "extsi", "trunci")}
+_WIDE, _FUSED = "wide.csl", "fused.csl"
 _ON_PAIRS = {
     "arith.addi": "wide.add({0}, {1})",
     "arith.subi": "wide.subtract({0}, {1})",
@@ -53,7 +56,7 @@ _ON_PAIRS = {
 def type_of(type_: Attribute) -> str:
     if isinstance(type_, MemRefType | csl.PtrType):
         return f"[*]{type_of(type_.get_element_type())}"
-    return CSL_TYPES[str(type_)]
+    return type_.data.value if isinstance(type_, csl.DsdType) else CSL_TYPES[str(type_)]
 
 
 def literal(value: Any) -> str:
@@ -62,9 +65,10 @@ def literal(value: Any) -> str:
     if isinstance(value, np.integer):
         return str(value)
     if not np.isfinite(value) or (np.signbit(value) and value == 0):
-        return f"@bitcast(f32, @as(u32, {int(value.view(np.uint32)):#x}))"
-    # A literal is read as a double first, and rounding twice can spoil an f32's shortest digits.
-    is_safe = np.float32(float(str(value))) == value
+        bits = 8 * value.itemsize
+        return f"@bitcast(f{bits}, @as(u{bits}, {int(value.view(f'u{value.itemsize}')):#x}))"
+    # A literal is read as a double first, and rounding twice can spoil a float's shortest digits.
+    is_safe = type(value)(float(str(value))) == value
     return np.format_float_positional(value if is_safe else float(value), trim="0")
 
 
@@ -86,6 +90,9 @@ class Printer:
         if any(i64 in op.result_types for op in block.walk()):
             self.imports.add(_WIDE)
             self._line(f'const wide = @import_module("{_WIDE}");')
+        if any(op.name == "math.fma" for op in block.walk()):
+            self.imports.add(_FUSED)
+            self._line(f'const fused = @import_module("{_FUSED}");')
         functions = [op for op in block.ops if isinstance(op, csl.FuncOp | csl.TaskOp)]
         for op in block.ops:
             if op not in functions:
@@ -94,7 +101,12 @@ class Printer:
             self._function(function)
         for number, exchange in enumerate(self._exchanges):
             self._callbacks(number, exchange)
-        self._dispatchers()
+        if any(
+            self._names.get(result) == _IMPORTED[EXCHANGE]
+            for op in block.ops
+            for result in op.results
+        ):
+            self._dispatchers()
         with self._definition("comptime"):
             for line in self._comptime:
                 self._line(line)
@@ -152,8 +164,15 @@ class Printer:
         if isinstance(op, csl.TaskOp) and op.id is not None:
             task_id = f"@get_local_task_id({op.id.value.data})"
             self._comptime.append(f"@bind_local_task({name}, {task_id});")
-        with self._definition(f"{'task' if isinstance(op, csl.TaskOp) else 'fn'} {name}() void"):
-            self._block(op.body.block)
+        body, results = op.body.block, op.function_type.outputs
+        parameters = ", ".join(f"{self._name(each)}: {type_of(each.type)}" for each in body.args)
+        kind, result = (
+            "task" if isinstance(op, csl.TaskOp) else "fn",
+            "".join(map(type_of, results)),
+        )
+        with self._definition(f"{kind} {name}({parameters}) {result or 'void'}"):
+            if returned := self._block(body):
+                self._line(f"return {self._list(returned)};")
 
     def _block(self, block: Block) -> Sequence[SSAValue]:
         """Returns the operands of the terminator, which is the caller's to print."""
@@ -177,15 +196,28 @@ class Printer:
             case _ if key_of(op) in ARITHMETIC:
                 self._arithmetic(op)
             case csl.BuiltinDsdOp():
-                self._line(f"@{op.name.removeprefix('csl.')}({self._list(op.operands)});")
+                task: Any = op.attributes.get(ACTIVATES)
+                then = task and f".async = true, .activate = @get_local_task_id({task.value.data})"
+                options = f", .{{ {then} }}" if task else ""
+                self._line(f"@{op.name.removeprefix('csl.')}({self._list(op.operands)}{options});")
             case csl.GetMemDsdOp():
-                base, extent = names[op.base_addr], names[op.sizes[0]]
-                extent = extent if extent.isdigit() else f"@as(u16, {extent})"
-                name = self._name(op.result, f"{base.rpartition('_')[0]}_dsd")
-                fields = f".base_address = {base}, .extent = {extent}"
-                self._line(f"const {name} = @get_dsd(mem1d_dsd, .{{ {fields} }});")
+                self._memory_dsd(op)
             case csl.IncrementDsdOffsetOp():
-                names[op.result] = f"@increment_dsd_offset({self._list(op.operands)}, f32)"
+                names[op.result] = (
+                    f"@increment_dsd_offset({self._list(op.operands)}, {op.elem_type})"
+                )
+            case csl.SetDsdLengthOp():
+                names[op.result] = f"@set_dsd_length({self._list(op.operands)})"
+            case csl.SetDsdBaseAddrOp():
+                self._define(op.result, f"@set_dsd_base_addr({self._list(op.operands)})", "dsd")
+            case csl.MemberAccessOp():
+                names[op.result] = f"{names[op.struct]}.{op.field.data}"
+            case csl.AddressOfFnOp():
+                names[op.res] = self._function_name(op.fn_name.string_value())
+            case csl.SignednessCastOp():
+                names[op.result] = f"@as({type_of(op.result.type)}, {names[op.inp]})"
+            case csl.MemberCallOp() if names[op.struct] == _IMPORTED[BUILTINS]:
+                self._builtin(op)
             case memref.LoadOp():
                 self._define(op.res, self._element(op.memref, op.indices))
             case memref.StoreOp():
@@ -215,19 +247,55 @@ class Printer:
             case _:
                 self._declaration(op)
 
+    def _memory_dsd(self, op: csl.GetMemDsdOp) -> None:
+        base, extents = self._names[op.base_addr], [_bare(self._names[size]) for size in op.sizes]
+        loops = "ijkl"[: len(extents)]
+        steps = [
+            op.tensor_access.data.eval([int(n == loop) for n in loops], [])[0]
+            if op.tensor_access
+            else 1
+            for loop in loops
+        ]
+        if op.result.type == MEM1D:
+            extent = extents[0] if extents[0].isdigit() else f"@as(u16, {extents[0]})"
+            fields = f".base_address = {base}, .extent = {extent}"
+            fields += f", .stride = {steps[0]}" * (steps != [1])
+        else:
+            terms = [
+                f"{step} * {n}".removeprefix("1 * ")
+                for n, step in zip(loops, steps, strict=True)
+                if step
+            ]
+            element = f"{base.removeprefix('&')}[{' + '.join(terms) or 0}]"
+            fields = f".tensor_access = |{', '.join(loops)}|{{{', '.join(extents)}}} -> {element}"
+        name = self._name(op.result, f"{base.rpartition('_')[0]}_dsd")
+        self._line(f"const {name} = @get_dsd({type_of(op.result.type)}, .{{ {fields} }});")
+
+    def _builtin(self, op: csl.MemberCallOp) -> None:
+        """`@map`, or an operation that combines all of a DSD with one element of an array."""
+        arguments = self._list(op.args)
+        if op.field.data != "map":
+            total = self._element(op.args[0], op.args[1:2])
+            arguments = f"&{total}, {total}, {self._list(op.args[2:])}"
+        self._line(f"@{op.field.data}({arguments});")
+
     def _declaration(self, op: Operation) -> None:
         match op:
             case csl_wrapper.ImportOp() if op.module.data in _IMPORTED:
                 self._names[op.result] = _IMPORTED[op.module.data]
+            case csl_wrapper.ImportOp() if op.module.data.startswith(LINK):
+                self.imports.add("link.csl")
+                self._names[op.result] = op.module.data.removeprefix(LINK)
             case csl_wrapper.ImportOp():
-                self.imports.add(op.module.data)
+                self.imports.update({op.module.data} - {POSITION})
                 name = self._name(op.result, op.module.data.removesuffix(".csl"))
                 self._line(f'const {name} = @import_module("{op.module.data}");')
             case memref.AllocOp():
                 array = op.memref.type
                 name = self._name(op.memref, "array")
                 shape = f"[{array.get_shape()[0]}]{type_of(array.element_type)}"
-                self._line(f"var {name} = @zeros({shape});")
+                placed = f": {shape} align({op.alignment.value.data})" if op.alignment else ""
+                self._line(f"var {name}{placed} = @zeros({shape});")
                 self._names[op.memref] = f"&{name}"
             case csl.VariableOp():
                 self._line(f"var {self._name(op.res)}: {type_of(op.get_element_type())};")
@@ -262,7 +330,8 @@ class Printer:
                 operands[index] = f"@as({type_}, {operands[index]})"
         if "{type}" in template:
             operands = [_bare(operand) for operand in operands]
-        text = template.format(*operands, type=type_of(result.type))
+        type_ = type_of(result.type)
+        text = template.format(*operands, type=type_, bits=f"u{type_[1:]}")
         if op.name in _INLINE and result.has_one_use():
             self._names[result] = text if "{type}" in template else f"({text})"
         else:
@@ -300,7 +369,7 @@ class Printer:
 
     def _if(self, op: scf.IfOp) -> None:
         results = self._variables(op.results)
-        with self._braces(f"if ({self._names[op.cond]})"):
+        with self._braces(f"if ({_bare(self._names[op.cond])})"):
             self._assign(results, self._block(op.true_region.block))
         if op.false_region.blocks and (results or len(op.false_region.block.ops) > 1):
             with self._braces("else"):

@@ -23,21 +23,19 @@ from xdsl.dialects.builtin import (
     i64,
 )
 from xdsl.dialects.experimental import dmp
-from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Region, SSAValue
 
-from tilesat.csl.writing.code import Code
+from tilesat.csl.ops import MEM1D, arithmetic, dsd_operation, member_call, moved
 from tilesat.egraph.stencils.ops import ARITHMETIC, gives_mask
 from tilesat.egraph.stencils.program import Program
 from tilesat.extract.stencils.routes import SIDES
 from tilesat.extract.stencils.sweep import Move, Step, Sweep, View
 from tilesat.extract.stencils.terms import Term
+from tilesat.ir.builder import Builder
 
 HOPS, POINTS, CHUNK = "tilesat.hops", "tilesat.points", "tilesat.chunk"
 """A hop is a list of moves. Their `source` and `target` are each an Address, with the index of the
 op's operand for its array."""
-
-_BUILTINS = {op.name.removeprefix("csl."): op for op in csl.CSL.operations}
-_MEM1D = csl.DsdType(csl.DsdKind.mem1d_dsd)
 
 
 class Address(NamedTuple):
@@ -55,11 +53,11 @@ class SweepWriter:
         self._scalars: Mapping[Term, SSAValue] = {}
 
     def write(
-        self, code: Code, addresses: Mapping[View, Address], scalars: Mapping[Term, SSAValue]
+        self, code: Builder, addresses: Mapping[View, Address], scalars: Mapping[Term, SSAValue]
     ) -> None:
         self._addresses, self._scalars = addresses, scalars
         if self._sweep.hops:
-            code.block.add_op(self._exchange())
+            code.add(self._exchange())
         else:
             self._steps(code, self._sweep.at_end, None, lambda value: value)
 
@@ -114,7 +112,7 @@ class SweepWriter:
 
     def _steps(
         self,
-        code: Code,
+        code: Builder,
         steps: Sequence[Step],
         chunk_start: SSAValue | None,
         capture: Callable[[SSAValue], SSAValue],
@@ -123,31 +121,28 @@ class SweepWriter:
         if not steps:
             return
         box, grid = self._sweep.box, self._grid
-        is_guarded = box.shape[:2] != grid.shape[:2]
-        if is_guarded:
+        tests: list[SSAValue] = []
+        if box.shape[:2] != grid.shape[:2]:
             edges = [c[axis] - grid.low[axis] for axis in (0, 1) for c in (box.low, box.high)]
-            test = code.call(capture(self._library), "is_within", [*map(code.constant, edges)], i1)
-            inside = Block()
-            code.block.add_op(scf.IfOp(test.results[0], [], [inside]))
-            code = Code(inside)
-        columns = _Columns(code, self._sweep, chunk_start)
-        for step in steps:
-            operands = [
-                self._operand(code, each, capture) for each in (step.result, *step.operands)
-            ]
-            columns.step(step.op, operands)
-        if is_guarded:
-            code.block.add_op(scf.YieldOp())
+            arguments = [code.scalar_constant(i16, edge) for edge in edges]
+            tests += member_call(code, capture(self._library), "is_within", arguments, i1).results
+        with code.when(tests):
+            columns = _Columns(code, self._sweep, chunk_start)
+            for step in steps:
+                operands = [
+                    self._operand(code, each, capture) for each in (step.result, *step.operands)
+                ]
+                columns.step(step.op, operands)
 
     def _operand(
-        self, code: Code, operand: View | Term, capture: Callable[[SSAValue], SSAValue]
+        self, code: Builder, operand: View | Term, capture: Callable[[SSAValue], SSAValue]
     ) -> Address | SSAValue:
         if isinstance(operand, View):
             address = self._addresses[operand]
             return address._replace(array=capture(address.array))
         scalar = self._scalars[operand]
         if isinstance(scalar.owner, arith.ConstantOp):
-            return code.add(scalar.owner.clone())
+            return code.constant(scalar.owner.value, scalar.type)
         return capture(scalar)
 
 
@@ -155,7 +150,7 @@ class _Region:
     """A region that is isolated from above: what it uses from outside becomes an argument."""
 
     def __init__(self, block: Block, known: Mapping[SSAValue, int]) -> None:
-        self.block, self.code = block, Code(block)
+        self.block, self.code = block, Builder(block=block)
         self.captured: list[SSAValue] = []
         self._inside: dict[SSAValue, SSAValue] = {v: block.args[i] for v, i in known.items()}
 
@@ -169,13 +164,17 @@ class _Region:
 class _Columns:
     """Ops on all points of the box's column, or on those of one chunk."""
 
-    def __init__(self, code: Code, sweep: Sweep, chunk_start: SSAValue | None) -> None:
+    def __init__(self, code: Builder, sweep: Sweep, chunk_start: SSAValue | None) -> None:
         self._code = code
-        self._start = chunk_start and code.compute("arith.index_cast", i16, chunk_start)
-        self._length = code.constant(sweep.depth if self._start is None else sweep.chunk)
+        self._start = chunk_start and arithmetic(code, "arith.index_cast", i16, chunk_start)
+        self._length = code.scalar_constant(
+            i16, sweep.depth if self._start is None else sweep.chunk
+        )
         if self._start is not None and sweep.depth % sweep.chunk:
-            left = code.compute("arith.subi", i16, code.constant(sweep.depth), self._start)
-            self._length = code.compute("arith.minsi", i16, left, self._length)
+            left = arithmetic(
+                code, "arith.subi", i16, code.scalar_constant(i16, sweep.depth), self._start
+            )
+            self._length = arithmetic(code, "arith.minsi", i16, left, self._length)
             left.name_hint, self._length.name_hint = "left", "length"
         self._dsds: dict[SSAValue, SSAValue] = {}
 
@@ -186,16 +185,20 @@ class _Columns:
             self._loop(op, cast(Address, operands[0]), operands[1:])
         else:
             values = [self._dsd(each) if isinstance(each, Address) else each for each in operands]
-            self._code.block.add_op(_BUILTINS[builtin].create(operands=values))
+            dsd_operation(self._code, builtin, *values)
 
-    def _word(self, code: Code, address: Address, point: SSAValue | None = None) -> SSAValue | None:
+    def _word(
+        self, code: Builder, address: Address, point: SSAValue | None = None
+    ) -> SSAValue | None:
         """Where a point of the column or chunk is in its array. None is word 0."""
         terms = [self._start if address.is_whole else None, point]
-        terms.append(code.constant(address.word) if address.word else None)
+        terms.append(code.scalar_constant(i16, address.word) if address.word else None)
         total = None
         for term in terms:
             total = (
-                code.compute("arith.addi", i16, total, term) if total and term else total or term
+                arithmetic(code, "arith.addi", i16, total, term)
+                if total and term
+                else total or term
             )
         return total
 
@@ -203,38 +206,37 @@ class _Columns:
         code = self._code
         if address.array not in self._dsds:
             made = csl.GetMemDsdOp.build(
-                operands=[address.array, [self._length]], result_types=[_MEM1D]
+                operands=[address.array, [self._length]], result_types=[MEM1D]
             )
-            self._dsds[address.array] = code.add(made)
+            self._dsds[address.array] = code.add(made).results[0]
         dsd = self._dsds[address.array]
         if (word := self._word(code, address)) is None:
             return dsd
-        moved: Operation = csl.IncrementDsdOffsetOp.build(
-            operands=[dsd, word], result_types=[_MEM1D], properties={"elem_type": f32}
-        )
-        return code.add(moved)
+        return moved(code, dsd, word, f32)
 
     def _loop(self, op: str, result: Address, operands: Sequence[Address | SSAValue]) -> None:
-        body = Code(Block(arg_types=[i16]))
-        body.block.args[0].name_hint = "z"
+        code, body = self._code, Block(arg_types=[i16])
+        body.args[0].name_hint = "z"
 
         def index(address: Address) -> list[SSAValue]:
-            word = cast(SSAValue, self._word(body, address, body.block.args[0]))
-            return [body.compute("arith.index_cast", IndexType(), word)]
+            word = cast(SSAValue, self._word(code, address, body.args[0]))
+            return [arithmetic(code, "arith.index_cast", IndexType(), word)]
 
         def read(position: int, operand: Address | SSAValue) -> SSAValue:
             if not isinstance(operand, Address):
                 return operand
-            value = body.add(memref.LoadOp.get(operand.array, index(operand)))
+            (value,) = code.add(memref.LoadOp.get(operand.array, index(operand))).results
             if position in ARITHMETIC[op].masks:
-                return body.compute("arith.cmpf une", i1, value, body.constant(0, f32))
+                return arithmetic(code, "arith.cmpf une", i1, value, code.scalar_constant(f32, 0.0))
             return value
 
-        values = [read(position, operand) for position, operand in enumerate(operands)]
-        value = body.compute(op, i1 if gives_mask(op) else f32, *values)
-        if gives_mask(op):
-            one, zero = body.constant(1, f32), body.constant(0, f32)
-            value = body.compute("arith.select", f32, value, one, zero)
-        body.block.add_ops([memref.StoreOp.get(value, result.array, index(result)), scf.YieldOp()])
-        first, step = self._code.constant(0), self._code.constant(1)
-        self._code.block.add_op(scf.ForOp(first, self._length, step, [], body.block))
+        with code.inside(body):
+            values = [read(position, operand) for position, operand in enumerate(operands)]
+            value = arithmetic(code, op, i1 if gives_mask(op) else f32, *values)
+            if gives_mask(op):
+                one, zero = (code.scalar_constant(f32, number) for number in (1.0, 0.0))
+                value = arithmetic(code, "arith.select", f32, value, one, zero)
+            code.add(memref.StoreOp.get(value, result.array, index(result)))
+            code.add(scf.YieldOp())
+        first, step = (code.scalar_constant(i16, number) for number in (0, 1))
+        code.add(scf.ForOp(first, self._length, step, [], body))

@@ -15,7 +15,7 @@ from xdsl.rewriter import Rewriter
 from tilesat.analysis.aliases import Aliases, roots
 from tilesat.analysis.effects import is_memref, is_tensor
 from tilesat.egraph.stencils import timers
-from tilesat.egraph.stencils.normalize import called_functions
+from tilesat.egraph.stencils.normalize import called_functions, inline_calls
 from tilesat.egraph.stencils.program import enclosing
 from tilesat.egraph.wafer.alignment import align
 from tilesat.egraph.wafer.arrays import Splat, View, shape_of
@@ -44,6 +44,15 @@ def entry_of(module: ModuleOp) -> func.FuncOp:
     if len(entries[0].body.blocks) > 1:
         raise error_at(entries[0], "has several blocks; write its control flow with scf")
     return entries[0]
+
+
+def keep_only_entry(module: ModuleOp) -> None:
+    """Inline every call, since a PE's arrays are placed for one function."""
+    entry = entry_of(module)
+    called = called_functions(module)
+    inline_calls(entry, (entry,))
+    for function in filter(None, called):
+        Rewriter.erase_op(function)
 
 
 def read_program(source: func.FuncOp, fast_math: bool) -> Program:
@@ -271,6 +280,8 @@ def _merge_swapped(program: Program) -> None:
                     root.owner, "a PE has no heap; allocate it before any loop or branch"
                 )
             kept, merged = program.arrays[root], program.arrays[buffer]
+            if merged.roots:
+                kept, merged = merged, kept
             if kept is not merged:
                 kept.roots += merged.roots
                 kept.is_given |= merged.is_given

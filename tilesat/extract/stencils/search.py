@@ -6,13 +6,14 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
+from operator import le
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from tilesat.egraph.stencils.facts import stencil_graph
 from tilesat.egraph.stencils.program import Program
-from tilesat.errors import Infeasible
+from tilesat.errors import InputError
 from tilesat.extract.search import Plan, added
 from tilesat.extract.stencils.cost import WseCost
 from tilesat.extract.stencils.decisions import decisions, knob, too_large
@@ -20,19 +21,36 @@ from tilesat.extract.stencils.graph import StageGraph, StencilGraph, for_export
 from tilesat.extract.stencils.plan import WORD, PePlan, StagePlan, plan_stage
 from tilesat.extract.stencils.selection import NEIGHBOURS, NOTHING, REDUCTIONS, Choices, select
 from tilesat.extract.stencils.terms import as_written
-from tilesat.ir.location import error_at, where
+from tilesat.ir.location import error_at
 from tilesat.options import Choice, Config, Options
 from tilesat.spelling import listed_choice
-from tilesat.targets.wse import Machine, machine_named
+from tilesat.targets.wse import machine_named
 
 _Choices = tuple[Choices, ...]
 
 
+def column_program(module: ModuleOp, options: Options) -> Program | None:
+    """A copy of the program, if the grid has a PE for each of its columns and they can run it."""
+    try:
+        program = Program(module.clone(), options.fast_math)
+    except InputError:
+        return None
+    machine = machine_named(options.target)
+    most = map(min, machine.largest_program, options.grid or machine.largest_program)
+    fields = [program.touched[box] for root, box in program.bounds.items() if root in program.used]
+    is_short = WORD * sum(box.shape[2] for box in fields) < machine.memory_bytes
+    return program if is_short and all(map(le, program.grid.shape, most)) else None
+
+
 class StencilSearch:
-    def __init__(self, module: ModuleOp, options: Options) -> None:
+    def __init__(self, program: Program, options: Options) -> None:
         self._cost = WseCost(machine_named(options.target), options)
-        self._program = program = Program(module, options.fast_math)
-        _check_target(program, self._cost.machine, options)
+        self._program = program
+        if options.tile is not None:
+            raise error_at(
+                program.function,
+                f"tile is for the cpu targets; on {options.target}, pin {knob(0, 'chunk')} instead",
+            )
         graph = StencilGraph(stencil_graph(program, options))
         self.graphs = (for_export(graph, program, self._cost),)
         self._stages = [StageGraph(graph, program, kernel) for kernel in program.kernels]
@@ -217,24 +235,3 @@ class StencilSearch:
 def _even_chunks(depth: int) -> list[int]:
     """For each number of chunks the smallest size that gives it, in rising order."""
     return sorted({-(-depth // count) for count in range(1, depth + 1)})
-
-
-def _check_target(program: Program, machine: Machine, options: Options) -> None:
-    if options.tile is not None:
-        raise error_at(
-            program.function,
-            f"tile is for the cpu targets; on {machine.name}, pin {knob(0, 'chunk')} instead",
-        )
-    (width, height, _), (columns, rows) = program.grid.shape, machine.largest_program
-    at = ": ".join(filter(None, (where(program.function), program.function.name)))
-    if width > columns or height > rows:
-        raise Infeasible(
-            f"{at}: needs {width}×{height} PEs, one for each x and y that it reads or writes, and "
-            f"{machine.name} has {columns}×{rows}; make the fields smaller in x and y"
-        )
-    words = max(box.shape[2] for box in program.touched.values())
-    if WORD * words > machine.memory_bytes:
-        raise Infeasible(
-            f"{at}: one column of a field takes {WORD * words} bytes, and a PE of {machine.name} "
-            f"has {machine.memory_bytes}; make the fields shorter in z"
-        )

@@ -140,7 +140,7 @@ class WaferCost:
             self._statements(_PER_ROUND) + self.machine.task_switch_cycles
         )
         for feed in stream.feeds:
-            for step in feed.steps + feed.afterwards:
+            for step in feed.steps + feed.advance:
                 for cause, cycles in self.step(step).items():
                     total[cause] += feed.cut.parts * cycles
         return total

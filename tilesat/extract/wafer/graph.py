@@ -48,7 +48,7 @@ class Collective(NamedTuple):
     kind: str
 
     def __str__(self) -> str:
-        return f"{SIDES[self.side]}.{self.kind}"
+        return f"{self.kind}.{SIDES[self.side]}"
 
 
 class WaferGraph:

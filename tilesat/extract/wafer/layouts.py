@@ -66,7 +66,7 @@ def storage_of(array: Array, layout: Layout, grid: Grid) -> Storage:
     axes = range(len(array.shape))
     cuts = [cut_of(layout.shares, axis, array.frames[axis], grid) for axis in axes]
     lows, extents, strides, size = [0] * len(axes), list(array.shape), [0] * len(axes), 1
-    for axis in sorted(reversed(axes), key=lambda axis: axis != layout.minor):
+    for axis in sorted(axes, key=lambda axis: (axis != layout.minor, -axis)):
         if cut := cuts[axis]:
             lows[axis], extents[axis] = array.halos[axis][0], cut.block + sum(array.halos[axis])
         if axis == layout.minor and extents[axis] > 1:

@@ -5,7 +5,8 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from xdsl.dialects import scf
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.dialects.builtin import AnyFloat
+from xdsl.ir import Operation, SSAValue
 
 from tilesat.egraph.stencils.ops import MULTIPLY_ADD
 from tilesat.egraph.stencils.program import enclosing
@@ -52,13 +53,13 @@ class Arenas(NamedTuple):
 
     cells: dict[Hashable, Cell]
     """By the buffer's key, in bytes."""
-    sizes: dict[Attribute, int]
+    sizes: dict[AnyFloat, int]
 
 
 def share_memory(buffers: Sequence[tuple[Buffer, int, int]]) -> Arenas:
     """Each buffer comes with the first and the last kernel at which it is alive."""
     cells = {buffer.key: Cell(buffer.bytes, first, last) for buffer, first, last in buffers}
-    by_type: dict[Attribute, list[Cell]] = defaultdict(list)
+    by_type: dict[AnyFloat, list[Cell]] = defaultdict(list)
     for buffer, _, _ in buffers:
         by_type[buffer.array.element].append(cells[buffer.key])
     return Arenas(cells, {element: allocate(each) for element, each in by_type.items()})

@@ -231,8 +231,8 @@ class Feed:
 
     cut: Cut
     steps: tuple["Step", ...]
-    afterwards: tuple["Step", ...] = ()
-    """What readies the block after it, once it has been used."""
+    advance: tuple["Step", ...] = ()
+    """What comes before `steps`, for each block but the first."""
 
 
 @dataclass(frozen=True)
@@ -266,6 +266,6 @@ def flattened(steps: tuple[Step, ...]) -> list[Step]:
     for step in steps:
         found.append(step)
         if isinstance(step, Stream):
-            found += [each for feed in step.feeds for each in feed.steps + feed.afterwards]
+            found += [each for feed in step.feeds for each in feed.steps + feed.advance]
             found.append(step.compute)
     return found
