@@ -14,6 +14,10 @@ FORMAT = 2
 _SIZE_IN_FORMAT_1 = 24  # that every dynamic axis was timed with
 
 
+class Advice(dict[Any, Any]):
+    """Pins that an earlier release chose. Those that cannot hold today are passed over."""
+
+
 def check_format(version: object, what: str) -> None:
     if type(version) is not int or not 1 <= version <= FORMAT:
         raise InputError(
@@ -22,15 +26,15 @@ def check_format(version: object, what: str) -> None:
         )
 
 
-def config(knobs: Mapping[Any, Any]) -> Mapping[Any, Any]:
-    """A config in today's format. It has no number, but only format 1 has `.form` knobs.
+def config(knobs: Mapping[Any, Any], version: int = FORMAT) -> Mapping[Any, Any]:
+    """A config in today's format. A bare one has no number, but only format 1 has `.form` knobs.
 
     `fill,matmul,biased+relu@d1:128` fuses `biased` inline, and the other three into a loop over
     tiles of `relu`. An op that no form names is not fused, and `keep` does not raise.
     """
     forms = {name: value for name, value in knobs.items() if str(name).endswith(".form")}
     if not forms:
-        return knobs
+        return knobs if version == FORMAT else Advice(knobs)
     new = {name: value for name, value in knobs.items() if name not in forms}
     ops = [name.removesuffix(".registers") for name in new if str(name).endswith(".registers")]
     fused = dict.fromkeys((f"{op}.fuse" for op in ops), "none")
@@ -45,7 +49,7 @@ def config(knobs: Mapping[Any, Any]) -> Mapping[Any, Any]:
                 loop = f"{re.split('[,+]', kernels)[-1]}@{tiles}" if at else "none"
                 for *inlined, last in (kernel.split("+") for kernel in kernels.split(",")):
                     fused |= {f"{op}.fuse": "inline" for op in inlined} | {f"{last}.fuse": loop}
-    return fused | new
+    return Advice(fused | new)
 
 
 def log_header(header: dict[str, Any], what: str) -> dict[str, Any]:

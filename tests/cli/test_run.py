@@ -77,3 +77,23 @@ def test_a_bad_run_is_one_message(words, status, message):
     done = cli("run", "scale.mlir", *words.split())
     assert (done.status, done.out) == (status, "")
     assert message in done.err
+
+
+def test_a_profile_lists_each_kernel_with_its_lines_slowest_first():
+    flags = ["--fast-math", "--noalias", "--target=avx2", "--profile", "--json"]
+    done = cli("run", "-", *flags, stdin=TWO_KERNELS.encode())
+    product, copy = json.loads(done.out)["kernels"]
+    assert (product["kernel"], product["lines"]) == ("matmul", ["<stdin>:5"])
+    assert (copy["kernel"], copy["lines"]) == ("transpose", ["<stdin>:4"])
+    assert product["predicted"] > 10 * copy["predicted"] > 0
+    assert product["share_of_peak"] > copy["share_of_peak"] == 0
+
+
+TWO_KERNELS = """
+func.func @f(%a: memref<256x256xf32>, %c: memref<256x256xf32>, %p: memref<40x24xf32>,
+             %q: memref<24x40xf32>) {
+  linalg.transpose ins(%p : memref<40x24xf32>) outs(%q : memref<24x40xf32>) permutation = [1, 0]
+  linalg.matmul ins(%a, %a : memref<256x256xf32>, memref<256x256xf32>)
+      outs(%c : memref<256x256xf32>)
+  return
+}"""

@@ -201,6 +201,30 @@ def test_a_log_of_real_timings_is_applied_and_resumed(release, name, tmp_path):
     assert log.read_text().startswith(stored)
 
 
+def test_pins_that_can_no_longer_hold_are_passed_over(release, tmp_path):
+    """The weights were packed during a call, and now are when compiling."""
+    log, source = shutil.copy(release / "weights.jsonl", tmp_path), PROGRAMS / "weights.mlir"
+    old = min(trials_in(Path(log)), key=lambda trial: trial["measured"])["config"]
+    space = space_of("weights")
+    with pytest.raises(tilesat.Infeasible, match=r"pack\.in1 cannot be l1"):
+        space.best(old)
+    done = cli("opt", source, *FLAGS, "--log", log)
+    assert done.out == space.best().mlir and "pins no longer apply" in done.err
+    tuned = tilesat.tune(space, lambda _: 1.0, 6, log, check=False, lock=False)
+    assert (len(tuned.trials), tuned.measured) == (6, 1.0)
+    x, y = np.ones((24, 8), np.float32), np.ones((24, 16), np.float32)
+    weights = np.fromfunction(lambda i, j: (3 * i + 5 * j) % 7 - 3, (8, 16))
+    assert np.array_equal(tuned.compile()(x, y), y + x @ weights)
+
+
+def test_an_op_that_is_gone_is_passed_over_but_another_programs_config_is_refused(release):
+    old = json.loads((release / "dense_layer.config.json").read_text())
+    space = space_of("dense_layer")
+    assert space.best(old | {"folded_away.registers": "scalar"}).config == space.best(old).config
+    with pytest.raises(tilesat.InputError, match="unknown knob"):
+        space_of("gemm_loops").best(old)
+
+
 def test_a_target_with_every_field_is_read(release):
     path = release / "whole_target.json"
     stored = json.loads(path.read_text())

@@ -327,3 +327,26 @@ def test_a_bad_argument_is_named_and_starts_no_log(space, tmp_path, arguments, m
     with pytest.raises(tilesat.InputError, match=message):
         tilesat.tune(space, log=tmp_path / "run.jsonl", **arguments)
     assert not (tmp_path / "run.jsonl").exists()
+
+
+TIME_STEPS = """
+func.func @f(%a: memref<1500x1500xf64>) {
+  affine.for %t = 0 to 40 { affine.for %i = 1 to 1499 { affine.for %j = 1 to 1499 {
+    %up = affine.load %a[%i - 1, %j] : memref<1500x1500xf64>
+    %down = affine.load %a[%i + 1, %j] : memref<1500x1500xf64>
+    %sum = arith.addf %up, %down : f64
+    affine.store %sum, %a[%i, %j] : memref<1500x1500xf64>
+  }}}
+  return
+}"""
+
+
+def test_the_tiles_of_a_loop_nest_are_searched():
+    space = tilesat.explore(TIME_STEPS, target="avx2", noalias=True)
+    usual = space.best().config["nest.tile1"]
+
+    def measure(candidate):
+        return candidate.cost * (0.5 if candidate.config["nest.tile1"] > usual else 1)
+
+    tuned = tilesat.tune(space, measure, 10, check=False, progress=False, lock=False)
+    assert tuned.config["nest.tile1"] > usual and tuned.measured < tuned.untuned

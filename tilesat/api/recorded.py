@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from tilesat.api import report
+from tilesat.api.advice import pins_for
 from tilesat.api.source import Source, digest
-from tilesat.api.values import check_pins
 from tilesat.errors import Infeasible, InputError
 from tilesat.extract.nests.pins import KNOB
 from tilesat.extract.search import Decision, Plan, Search
@@ -20,6 +20,7 @@ from tilesat.records import log
 from tilesat.records.kernels import Planned, kernels_of
 from tilesat.records.matching import Records
 from tilesat.records.signatures import Signature
+from tilesat.stored import Advice
 from tilesat.text import read_text
 
 _OF_A_SCHEDULE = re.compile(rf".*\.(?:{KNOB})")
@@ -59,12 +60,11 @@ class Recorded:
 
     def _take_own(self, config: Config, has_kernels: bool) -> None:
         """Kernels' records say nothing of fusion, and an early log has no such records."""
-        kept = {
-            k: v for k, v in config.items() if not (has_kernels and _OF_A_SCHEDULE.fullmatch(k))
-        }
+        kept = Advice(
+            (k, v) for k, v in config.items() if not (has_kernels and _OF_A_SCHEDULE.fullmatch(k))
+        )
         with suppress(Infeasible, InputError):
-            self._search.best(pins := check_pins(kept, self._search.check))
-            self._own = pins
+            self._own = pins_for(self._search, kept)
 
     def best(self, pins: Config) -> Plan:
         """The plan under `pins`, in which each kernel that they leave free has its record."""

@@ -15,6 +15,7 @@ import threading
 import uuid
 from collections import deque
 from collections.abc import Callable, Mapping
+from copy import copy
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -22,9 +23,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from tilesat import progress
+from tilesat.api.advice import pins_for
 from tilesat.api.blame import users_rules_blamed
 from tilesat.api.source import Source, digest
-from tilesat.api.values import check_pins, whole_number
+from tilesat.api.values import whole_number
 from tilesat.errors import Infeasible, InputError
 from tilesat.ir.limits import deep_stack
 from tilesat.options import Choice, Config, Options
@@ -59,8 +61,8 @@ class Space:
         saturated: Saturated | None = None,
     ) -> None:
         self._begin(source, options)
-        self._result = result = saturated or self._saturate()
-        self._pins = check_pins(pins, result.search.check)
+        self._result = _searches[self._token] = result = saturated or self._saturate()
+        self._pins = pins_for(result.search, pins)
         self._records = self._recorded  # a log that cannot be read is an error now
 
     def _begin(self, source: Source | Callable[[], Source], options: Options) -> None:
@@ -121,7 +123,7 @@ class Space:
     @deep_stack()
     def _plan(self, pins: Config | None) -> Plan:
         search = self._saturated.search
-        checked = check_pins(pins, search.check)
+        checked = pins_for(search, pins)
         for name, value in self._pins.items():
             if checked.setdefault(name, value) != value:
                 raise Infeasible(f"{name} cannot be {checked[name]!r}: it is pinned to {value!r}")
@@ -285,7 +287,7 @@ def best_of(source: Any, options: Options, pins: Config | None) -> Candidate:
     key = cache.key_of(contents, options, name, listed)
     if key and (summary := cache.load(key)):
         candidate = Candidate(Space._unread(read, options), summary)
-        candidate._pins = pins and dict(pins)
+        candidate._pins = copy(pins)
     else:
         program = read()
         del read  # a model's text is twice the size of its weights

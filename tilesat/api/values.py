@@ -8,7 +8,6 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from tilesat import stored
 from tilesat.errors import InputError, unknown
 from tilesat.options import Choice, Limits, Options
 from tilesat.rules import entries
@@ -47,7 +46,7 @@ def check_pins(pins: object, check: Callable[[str, object], Choice]) -> dict[str
         return {}
     if not isinstance(pins, Mapping):
         raise InputError(f"pins must map knob names to values, not be a {type(pins).__name__}")
-    return {name: check(str(name), value) for name, value in stored.config(pins).items()}
+    return {name: check(str(name), value) for name, value in pins.items()}
 
 
 def whole_number(what: str, value: object, least: int) -> int:

@@ -9,12 +9,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from tilesat.api.advice import pins_for
 from tilesat.api.source import Source
 from tilesat.api.space import Candidate, Space
 from tilesat.api.values import check_options
 from tilesat.cli.outputs import note
 from tilesat.errors import InputError, unknown
 from tilesat.options import Config, Options
+from tilesat.stored import Advice
 from tilesat.text import read_bytes
 from tilesat.tuning.saved import load_config
 
@@ -49,33 +51,37 @@ def dialects(args: Namespace) -> list[Any]:
     return [_named("--dialect", reference) for reference in args.dialect]
 
 
-def _pins(args: Namespace, program: Source, checked: Options, log: Path | None) -> dict[str, Any]:
-    """The pins of `log`, `--config` and `--set`. A later one overrides."""
-    found: dict[str, Any] = {}
-    for path in filter(None, (log, args.config)):
-        found |= load_config(path, program, checked)
-    return found | _assignments("--set", args.set)
-
-
-def _saturated(program: Source, checked: Options, fixed: Config | None = None) -> Space:
-    found = Space(program, checked, fixed)
+def _searched(
+    args: Namespace, program: Source, checked: Options, log: Path | None
+) -> tuple[Space, Config]:
+    """The space, and the pins of `log`, `--config` and `--set`. A later one overrides."""
+    saved = [load_config(path, program, checked) for path in (log, args.config) if path]
+    chosen = _assignments("--set", args.set)
+    found, pins = Space(program, checked), dict[str, Any]()
     for graph in found._saturated.graphs:
         if (stop := graph.saturation.stop_reason) != "saturated":
             note(f"the {graph.name} e-graph reached its {stop}; --limit raises it")
             break
-    return found
+    for config in saved:
+        if isinstance(config, Advice):
+            count, config = len(config), pins_for(found._saturated.search, config)
+            if lost := count - len(config):
+                note(f"{lost} of an earlier release's {count} pins no longer apply")
+        pins |= config
+    return found, pins | chosen
 
 
 def space(args: Namespace) -> Space:
     checked, program = options(args), source(args)
-    return _saturated(program, checked, _pins(args, program, checked, None))
+    found, pins = _searched(args, program, checked, None)
+    return Space(program, checked, pins, found._saturated) if pins else found
 
 
 def best(args: Namespace, part: Source | None = None, *, trace: bool = False) -> Candidate:
     """The cheapest program under the pins, in a space that they do not narrow."""
     checked, program = replace(options(args), trace=trace), part or source(args)
-    pinned = _pins(args, program, checked, args.log)
-    return _saturated(program, checked).best(pinned)
+    found, pins = _searched(args, program, checked, args.log)
+    return found.best(pins)
 
 
 def arguments(args: Namespace) -> list[Any]:

@@ -79,6 +79,7 @@ def _profile(best: Candidate, workload: Workload, worker: Worker) -> list[dict[s
 def _table(kernels: list[dict[str, Any]], whole: float) -> str:
     from tilesat.explain.tables import table_text
 
+    whole = max(whole, sum(row["seconds"] for row in kernels))  # reading the clock takes time too
     rows = [
         {
             "kernel": row["kernel"],

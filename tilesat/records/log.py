@@ -14,7 +14,7 @@ from typing import Any
 
 from tilesat import stored
 from tilesat.errors import InputError
-from tilesat.options import Choice
+from tilesat.options import Choice, Config
 from tilesat.records.signatures import Signature
 from tilesat.text import decode, read_bytes, read_text, require_writable, write_text
 
@@ -34,7 +34,7 @@ class Scheduled:
 
 @dataclass(frozen=True)
 class Trial:
-    config: dict[str, Choice]
+    config: Config
     program: str  # a digest of its text
     predicted: float  # cycles
     measured: float | None  # in the header's unit; None unless the status is "ok"
@@ -105,8 +105,10 @@ class Log:
             return Trial(whole.assembled, "", 0.0, whole.measured, "ok")
         subjects = dict.fromkeys(trial.alone for trial in self.trials)
         winners = [trial for alone in subjects if (trial := self.winner(alone))]
+        if len(winners) < 2:
+            return next(iter(winners), None)
         config = {knob: value for trial in winners for knob, value in trial.config.items()}
-        return replace(winners[0], config=config) if winners else None
+        return replace(winners[0], config=config)
 
 
 def fastest(trials: Iterable[Trial]) -> Trial | None:
@@ -126,10 +128,12 @@ def parse(text: str, path: Path) -> Log:
     (_, first), *rest = [
         (n, line) for n, line in enumerate(_whole(text).split("\n"), 1) if line.strip()
     ]
-    log = Log(stored.log_header(json.loads(first), f"{path}:1: the log"))
+    log = Log(stored.log_header(written := json.loads(first), f"{path}:1: the log"))
     for number, line in rest:
         if (found := _line(_json(line), len(log.trials))) is None:
             raise InputError(f"{path}:{number}: this line is not a trial; mend or delete it")
+        if isinstance(found, Trial):
+            found = replace(found, config=stored.config(found.config, written["format"]))
         log.add(found)
     return log
 
@@ -261,7 +265,7 @@ def _trial(record: Any) -> Trial | None:
             if isinstance(trial.alone, str) and isinstance(trial.kernels, list | tuple):
                 kernels = tuple(filter(None, map(_scheduled, trial.kernels)))
                 if len(kernels) == len(trial.kernels) and (kernels or not trial.alone):
-                    return replace(trial, config=dict(stored.config(trial.config)), kernels=kernels)
+                    return replace(trial, kernels=kernels)
     return None
 
 

@@ -2,18 +2,17 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 from tilesat import stored
 from tilesat.api.recorded import log_header
 from tilesat.api.source import Source
 from tilesat.errors import InputError
-from tilesat.options import Options
+from tilesat.options import Config, Options
 from tilesat.records import log
 from tilesat.text import read_text
 
 
-def load_config(path: Path, source: Source, options: Options) -> dict[str, Any]:
+def load_config(path: Path, source: Source, options: Options) -> Config:
     """The pins in `path`. A log must be of this program, target and options."""
     text = read_text(path)
     if log.is_log(text):
@@ -33,6 +32,6 @@ def load_config(path: Path, source: Source, options: Options) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise InputError(f'{path}:1: a config is a JSON object, {{"knob": value, ...}}')
     if not isinstance(data.get("config"), dict):
-        return dict(stored.config(data))
-    stored.check_format(data.get("format", stored.FORMAT), f"{path}:1: the report")
-    return dict(stored.config(data["config"]))
+        return stored.config(data)
+    stored.check_format(version := data.get("format", stored.FORMAT), f"{path}:1: the report")
+    return stored.config(data["config"], version)

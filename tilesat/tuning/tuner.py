@@ -228,7 +228,7 @@ class _Loop:
     def _submit(self, task: Task) -> bool:
         def own(trials: Sequence[Trial]) -> list[Trial]:
             ours = (trial for trial in trials if trial.alone == task.name)
-            return [replace(trial, config=dict(task.own(trial))) for trial in ours]
+            return [replace(trial, config=task.own(trial)) for trial in ours]
 
         proposal = task.proposer.propose(own(self._trials), own([*self._running.values()]))
         if proposal is not None:
