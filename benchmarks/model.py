@@ -1,9 +1,11 @@
 """Hold the cost model against measurement, on the model's first ten and 190 random candidates.
 
-    python -m benchmarks.model [NAME ...] [--candidates 200] [--rounds 5] [--plot docs/model.png]
+    tilesat calibrate -o host.json
+    python -m benchmarks.model [NAME ...] [--target host.json] [--plot docs/model.png]
 
-Each time is the least thread CPU time over interleaved rounds. The model's first ten and the ten
-fastest then get more rounds, so that a lucky timing does not decide which is best.
+No kernel here is among those that a calibration times. Each time is the least thread CPU time over
+interleaved rounds. The model's first ten and the ten fastest are then timed anew in more rounds, so
+that a lucky timing does not decide which is best.
 """
 
 import argparse
@@ -28,12 +30,16 @@ from benchmarks.kernels_numpy import KERNELS
 
 SHORTLIST = 10
 FINAL_ROUNDS = 3  # times the rounds that all get
-OTHER_SHAPES = {  # that the model was not fitted to, each with the kernel that it is like
+OTHER_SHAPES = {  # each with the kernel that it is like
     "other/matmul": "matmul_1024",
     "other/conv2d": "conv2d",
     "other/transpose": "transpose",
     "other/transpose_odd": "transpose",
 }
+NAMES = [
+    *("other/matmul", "other/conv2d", "other/transpose_odd", "other/transpose", "matmul_f64"),
+    *("matmul_tn", "matmul_skinny", "batch_matmul", "conv_nchw", "conv_depthwise"),
+]
 DRAWS = 20  # for each candidate wanted, before a small space counts as exhausted
 
 
@@ -42,14 +48,16 @@ class Result:
     name: str
     predicted: np.ndarray  # cycles, the shortlist first
     measured: np.ndarray  # seconds
+    finals: dict[int, float]  # the same for the finalists, by their numbers
 
     @property
     def first_choice(self):
-        return self.measured[0] / self.measured.min() - 1
+        return self.finals[0] / min(self.finals.values()) - 1
 
     @property
     def best_of_shortlist(self):
-        return self.measured[:SHORTLIST].min() / self.measured.min() - 1
+        shortlist = (seconds for number, seconds in self.finals.items() if number < SHORTLIST)
+        return min(shortlist) / min(self.finals.values()) - 1
 
     @property
     def rank_correlation(self):
@@ -72,24 +80,26 @@ def candidates(space, count):
     return list(found.values())
 
 
-def measure(name, count, rounds):
-    path = FOLDER / f"{name}.mlir"
-    chosen = candidates(tilesat.explore(path, **OPTIONS), count)
-    kernels = [candidate.compile() for candidate in chosen]
+def compiled(name, count, target):
+    space = tilesat.explore(FOLDER / f"{name}.mlir", target=target, **OPTIONS)
+    return [(each.config, each.cost, each.compile()) for each in candidates(space, count)]
+
+
+def measure(name, programs, rounds):
+    path, (configs, costs, kernels) = FOLDER / f"{name}.mlir", zip(*programs, strict=True)
     given = random_arguments(path.read_text("utf-8"))
     arguments = [aligned(argument) for argument in given]
     want = outcome(KERNELS[OTHER_SHAPES.get(name, name)](*arguments), arguments, given)
-    for candidate, kernel in zip(chosen, kernels, strict=True):
+    for config, kernel in zip(configs, kernels, strict=True):
         for argument, original in zip(arguments, given, strict=True):
             argument[...] = original
-        check(outcome(kernel(*arguments), arguments, given), want, f"{name}: {candidate.config}")
+        check(outcome(kernel(*arguments), arguments, given), want, f"{name}: {config}")
 
     calls = {number: partial(kernel, *arguments) for number, kernel in enumerate(kernels)}
     measured = np.array(list(take_turns(calls, rounds, time.thread_time).values()))
     finalists = sorted({*range(min(SHORTLIST, len(kernels))), *measured.argsort()[:SHORTLIST]})
     again = take_turns({n: calls[n] for n in finalists}, FINAL_ROUNDS * rounds, time.thread_time)
-    measured[finalists] = np.minimum(measured[finalists], list(again.values()))
-    return Result(name, np.array([candidate.cost for candidate in chosen]), measured)
+    return Result(name, np.array(costs), measured, again)
 
 
 def plot(results, path):
@@ -119,23 +129,25 @@ def plot(results, path):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument(
-        "names", nargs="*", default=["matmul_1024", "conv2d", "transpose", *OTHER_SHAPES]
-    )
+    parser.add_argument("names", nargs="*", default=NAMES)
+    parser.add_argument("--target", default="cpu")
     parser.add_argument("--candidates", type=int, default=200)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--plot", metavar="FILE", help="of the first three kernels")
     arguments = parser.parse_args()
     print("| Kernel | Candidates | First choice | Best of the first ten | Rank correlation |")
     print("|---|---|---|---|---|")
     results = []
     for name in arguments.names:
-        results.append(result := measure(name, arguments.candidates, arguments.rounds))
+        programs = compiled(name, arguments.candidates, arguments.target)
+        results.append(result := measure(name, programs, arguments.rounds))
         print(
             f"| {name} | {len(result.measured)} | {result.first_choice:+.1%} "
             f"| {result.best_of_shortlist:+.1%} | {result.rank_correlation:.2f} |",
             flush=True,
         )
+    behind = np.array([result.first_choice for result in results])
+    print(f"first choice: {np.expm1(np.log1p(behind).mean()):+.1%}, at worst {behind.max():+.1%}")
     if arguments.plot:
         plot(results[:3], arguments.plot)
 

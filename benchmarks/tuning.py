@@ -75,9 +75,9 @@ class Stopwatch:
             ratios.append(self.seconds(self.kernels[key]) / self.seconds(self.yardstick))
         return statistics.median(ratios)
 
-    def needed(self, programs):
+    def needed(self, programs, within=WITHIN):
         """(whether they never came near the best, how many trials it took or they had)."""
-        limit = WITHIN * self.best()
+        limit = within * self.best()
         hits = [trial for trial, key in enumerate(programs, 1) if self.times[key] <= limit]
         return (False, hits[0]) if hits else (True, len(programs))
 

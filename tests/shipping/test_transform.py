@@ -16,6 +16,11 @@ from tests.support.tensors import arguments_for
 pytestmark = pytest.mark.llvm
 FLAGS = ["--target", "avx2", "--noalias"]
 PROGRAMS = ROOT / "tests/released/programs"
+IMAGE, FILTER, RESULT = (f"tensor<{s}xf32>" for s in ("1x8x17x5", "3x3x5x24", "1x6x15x24"))
+CONVOLUTION = f"""func.func @f(%i: {IMAGE}, %w: {FILTER}, %o: {RESULT}) -> {RESULT} {{
+  %r = linalg.conv_2d_nhwc_hwcf ins(%i, %w : {IMAGE}, {FILTER}) outs(%o : {RESULT}) -> {RESULT}
+  return %r : {RESULT}
+}}"""
 
 
 def named_f(text):
@@ -60,7 +65,7 @@ def test_the_pinned_tiles_become_loops_and_vectors():
         matmul("?", "?", "?"),
         einsum("j,i->i,j", COPY, i=70, j=90).text,
         einsum("i,j->i", SUM, i=33, j=100).text,
-        einsum("y+r,x+s,c;r,s,c,f->y,x,f", y=6, x=7, f=24, r=3, s=3, c=5).text,
+        CONVOLUTION,
     ],
     ids=["dynamic", "transpose", "sum", "convolution"],
 )
@@ -91,6 +96,7 @@ def test_threads_and_forced_tiles():
 
 def test_what_a_script_cannot_express_is_said():
     assert "// Not expressed: packing in1" in script(matmul(), "--set=matmul.pack.in1=l1")
+    assert "only on tensors" in script(einsum("x+s;s->x", x=640, s=3).text)
     for name in "gemm_loops", "softmax_op":
         text = script((PROGRAMS / f"{name}.mlir").read_text())
         assert "No linalg op of the input has its loops" in text and applied(text)

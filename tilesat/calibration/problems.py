@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable
 from functools import cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tilesat.egraph.nests.kernel import Kernel
 from tilesat.errors import InputError
 from tilesat.extract.nests.nest import LoopNest
 from tilesat.ir.reading import parse
+from tilesat.ir.storage import aligned_empty
 from tilesat.lowering.nests.nest import lower_nest
 from tilesat.native.kernel import compile_kernel
 from tilesat.options import Options
@@ -107,10 +109,14 @@ class Problem:
             lower_nest(_op(module), kernel, nest)
         return compile_kernel(module, None, OPTIONS)
 
-    def arrays(self) -> list[NDArray[Any]]:
-        """Allocated as a user's are, on whatever boundary NumPy picks."""
-        kind = self._element.replace("f", "float")
-        return [np.full(shape, 0.001, kind) for shape in self._shapes]
+    def arrays(self, offset: int) -> list[NDArray[Any]]:
+        """Each starts so many bytes into a cache line."""
+        kind, arrays = np.dtype(self._element.replace("f", "float")), []
+        for shape in self._shapes:
+            room = aligned_empty([prod(shape) + offset // kind.itemsize], kind)
+            room.fill(0.001)
+            arrays.append(room[offset // kind.itemsize :].reshape(shape))
+        return arrays
 
 
 def _op(module: ModuleOp) -> Structured:

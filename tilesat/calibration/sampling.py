@@ -8,12 +8,14 @@ from functools import partial
 from typing import Any
 
 from tilesat.calibration.probes import quickest
+from tilesat.calibration.problems import Problem
 from tilesat.errors import Infeasible
 from tilesat.extract.nests.search import Schedule, Schedules
 
 _DRAWS = 12  # for each schedule wanted, before a small space counts as exhausted
 _DEAREST = 2.5  # times the price of the first choice
 _TURN_SECONDS, _FEWEST_ROUNDS = 0.002, 3
+_MALLOCS_OFFSET = 16  # where a large NumPy array starts in its cache line
 
 
 def rivals(search: Schedules, count: int, rng: random.Random) -> list[Schedule]:
@@ -35,7 +37,15 @@ def rivals(search: Schedules, count: int, rng: random.Random) -> list[Schedule]:
     return list(found.values())
 
 
-def in_turns(
+def timed(kernels: Sequence[Callable[..., Any]], problem: Problem, seconds: float) -> list[float]:
+    """A compiler cannot know how its arguments are aligned, so this is the mean over two ways."""
+    aligned, shifted = (
+        _in_turns(kernels, problem.arrays(offset), seconds / 2) for offset in (0, _MALLOCS_OFFSET)
+    )
+    return [math.sqrt(one * other) for one, other in zip(aligned, shifted, strict=True)]
+
+
+def _in_turns(
     kernels: Sequence[Callable[..., Any]], arrays: Sequence[Any], seconds: float
 ) -> list[float]:
     """The least seconds of each kernel. By taking turns, all meet the same disturbances."""

@@ -5,7 +5,6 @@ import random
 import tempfile
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from time import monotonic
 
@@ -13,7 +12,7 @@ from tilesat.calibration import probes
 from tilesat.calibration.fitting import Fit
 from tilesat.calibration.measurements import Batch, Measurements
 from tilesat.calibration.problems import OPTIONS, SUITE, Problem
-from tilesat.calibration.sampling import in_turns, rivals
+from tilesat.calibration.sampling import rivals, timed
 from tilesat.extract.nests.search import Schedules
 from tilesat.targets import CpuTarget
 
@@ -30,19 +29,19 @@ def measure(start: CpuTarget, seconds: float, show: Callable[[str], None]) -> Me
     clock = probes.hertz()
     found = Measurements(target := probes.probed(start, clock))
     with tempfile.TemporaryDirectory() as folder:
-        for number in count():
-            (path := Path(folder, f"{number}.json")).write_text(json.dumps(target.to_json()))
+        path = Path(folder, "target.json")
+        while True:
+            path.write_text(json.dumps(target.to_json()))
             options = replace(OPTIONS, target=str(path))
             for problem in map(Problem, SUITE):
                 show(problem.line)
                 kernel = problem.kernel(target)
                 chosen = rivals(Schedules(kernel, options), _BATCH, rng)
                 calls = [problem.compiled(kernel, schedule.nest) for schedule in chosen]
-                times = in_turns(calls, problem.arrays(), _BATCH_SECONDS)
+                times = timed(calls, problem, _BATCH_SECONDS)
                 configs = [schedule.config for schedule in chosen]
                 found.batches.append(Batch(problem, configs, [clock * time for time in times]))
                 if monotonic() > end:
                     return found
             show("fitting")
             target = Fit(found).best(rounds=1)
-    raise AssertionError("count has no end")

@@ -2,7 +2,8 @@
 
 Each one says where it came from:
 
-    fitted    to about 2,400 measured schedules of 29 kernels on one Zen 3 core
+    fitted    by `tilesat calibrate`. The value here is where a fit starts, and suits a Zen 3.
+    probed    timed directly by `tilesat calibrate`
     counted   from the instructions that the generated code has
     assumed   a round guess, or a convention, that no measurement stands behind
 """
@@ -51,7 +52,7 @@ class Costs:
     # An op that is left to LLVM.
     store_to_load: float = _constant(5.0, "fitted")  # for a partial result that goes through memory
     alias_checks: float = _constant(12.0, "counted")  # before each loop that it vectorizes
-    left_to_llvm: float = _constant(1.1, "fitted")  # a factor: it may choose narrow vectors
+    left_to_llvm: float = _constant(1.1, "assumed")  # a factor: it may choose narrow vectors
 
     # What a cache holds.
     usable_cache: float = _constant(0.6, "fitted", 1)  # the share at which half the reuses miss

@@ -1,6 +1,8 @@
 """All that the cost model knows about a CPU."""
 
-from dataclasses import asdict, dataclass, field
+import json
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from tilesat.stored import FORMAT
@@ -59,7 +61,7 @@ class CpuTarget:
     def to_json(self) -> dict[str, Any]:
         """The contents of a target file that describes this target.
 
-        It has only the costs that differ from the built-in ones, which a release may fit anew.
+        It has only the costs that differ from their starting values.
         """
         data = {"format": FORMAT, **asdict(self), "caches": [asdict(c) for c in self.caches]}
         usual = asdict(Costs())
@@ -75,7 +77,7 @@ def _caches(vector_bytes: int, l1: int, l2: int, l3: int) -> tuple[Cache, ...]:
     )
 
 
-BUILT_IN = {
+UNFITTED = {
     target.name: target
     for target in (
         CpuTarget(
@@ -85,4 +87,18 @@ BUILT_IN = {
         CpuTarget("avx512", 64, 32, _caches(64, 32 * KIB, MIB, 32 * MIB), masks=True, dot_i16=True),
         CpuTarget("neon", 16, 32, _caches(16, 64 * KIB, MIB, 32 * MIB), shuffle_ports=2),
     )
+}
+FITTED = Path(__file__).with_name("fitted.json")
+"""For a built-in target, the fields that `benchmarks/constants.py` has fitted to measurements."""
+
+
+def _fitted(target: CpuTarget, changes: dict[str, Any]) -> CpuTarget:
+    levels = zip(target.caches, changes.pop("caches"), strict=True)
+    caches = tuple(replace(cache, **own) for cache, own in levels)
+    return replace(target, caches=caches, costs=Costs(**changes.pop("costs")), **changes)
+
+
+BUILT_IN = UNFITTED | {
+    name: _fitted(UNFITTED[name], changes)
+    for name, changes in json.loads(FITTED.read_bytes()).items()
 }

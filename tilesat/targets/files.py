@@ -43,14 +43,14 @@ def target_from(data: Any, name: str) -> CpuTarget:
         raise unknown("base", base_name, ["cpu", *BUILT_IN])
     base = host_target() if base_name == "cpu" else BUILT_IN[base_name]
     caches = _caches(data.pop("caches"), base) if "caches" in data else base.caches
-    costs = _costs(data.pop("costs", {}))
+    costs = _costs(data.pop("costs", {}), base)
     return replace(base, **{"name": name, **_checked(data, CpuTarget)}, caches=caches, costs=costs)
 
 
-def _costs(data: Any) -> Costs:
+def _costs(data: Any, base: CpuTarget) -> Costs:
     if not isinstance(data, dict):
         raise InputError('"costs" is an object, such as {"fork": 20000}')
-    return Costs(**_checked(data, Costs))
+    return replace(base.costs, **_checked(data, Costs))
 
 
 def _caches(data: Any, base: CpuTarget) -> tuple[Cache, ...]:

@@ -11,7 +11,7 @@ from math import inf
 from pathlib import Path
 from typing import Any
 
-from tilesat.targets.cpu import BUILT_IN, KIB, MIB, CpuTarget
+from tilesat.targets.cpu import BUILT_IN, KIB, MIB, UNFITTED, CpuTarget
 
 Geometry = Mapping[int, Mapping[str, int]]
 """For each cache level, from 1, the fields of its `Cache` that the system tells."""
@@ -63,7 +63,8 @@ def describe_host(
 ) -> CpuTarget:
     """The nearest built-in target, corrected by whatever is known of the host."""
     if "avx512f" in features:
-        base = BUILT_IN["avx512"]
+        # The fit is to an Intel core, and the starting values are nearer to AMD's.
+        base = (UNFITTED if "sse4a" in features else BUILT_IN)["avx512"]
     elif "avx2" in features:
         base = replace(BUILT_IN["avx2"], fma="fma" in features)
     else:

@@ -143,7 +143,13 @@ class _Writer:
         def tile(dim: int, size: int, is_parallel: bool = False, fuses: bool = True) -> None:
             nonlocal handle, loop, fused, is_reducing
             for own, part in _shares(size, groups[dim], extents):
-                if has_window and (whole := box[own]) and whole % part and part < whole:
+                if (
+                    has_window
+                    and op.results
+                    and (whole := box[own])
+                    and whole % part
+                    and part < whole
+                ):
                     part = _nearest_divisor(whole, part)
                     missing[f"partial tiles of a window along d{own}"] = None
                 if part < (box[own] or part + 1) and _can_tile(op, own):
@@ -158,6 +164,8 @@ class _Writer:
             tile(dim, nest.tile.sizes[dim])
         for dim in loops.held:
             tile(dim, nest.tile.sizes[dim] if dim == nest.tile.vector else 1, fuses=False)
+        if has_window and not op.results:
+            missing["vectors, since MLIR vectorizes a window only on tensors"] = None
         if may_overlap(view, self._noalias):
             missing["checking that its operands do not overlap"] = None
         if missing:
@@ -172,7 +180,7 @@ class _Writer:
                 script.vectorize(self._handles[producer])
         if not has_window:
             script.vectorize(handle, cast(list[int], box))
-        elif loop:
+        elif loop and op.results:
             script.vectorize_window(handle, loop)
 
 
