@@ -34,6 +34,7 @@ class Options:
     tile: tuple[int | str, ...] | None = None  # a string such as "%arg3" names an index argument
     threads: int = 1
     grid: tuple[int, int] | None = None  # the most columns and rows of PEs
+    expect: tuple[tuple[int, ...], ...] = ()  # for some calls, the size of every `?`, or of each
     records: tuple[str, ...] = ()  # the paths of tuning logs
     dialects: tuple["Dialect", ...] = ()
     allow_unregistered: bool = False

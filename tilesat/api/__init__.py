@@ -28,6 +28,7 @@ def explore(
     tile: str | Sequence[int | str] | None = None,
     threads: int = 1,
     grid: str | Sequence[int] | None = None,
+    expect: str | int | Sequence[int | Sequence[int]] | None = None,
     records: str | PathLike[str] | Sequence[str | PathLike[str]] = (),
     dialects: Sequence[Dialect] = (),
     allow_unregistered: bool = False,
@@ -47,6 +48,7 @@ def explore(
         tile=tile,
         threads=threads,
         grid=grid,
+        expect=expect,
         records=records,
         dialects=dialects,
         allow_unregistered=allow_unregistered,
@@ -68,6 +70,7 @@ def optimize(
     tile: str | Sequence[int | str] | None = None,
     threads: int = 1,
     grid: str | Sequence[int] | None = None,
+    expect: str | int | Sequence[int | Sequence[int]] | None = None,
     records: str | PathLike[str] | Sequence[str | PathLike[str]] = (),
     dialects: Sequence[Dialect] = (),
     allow_unregistered: bool = False,
@@ -88,6 +91,8 @@ def optimize(
             Zero leaves a loop alone, and "%n" takes the size from that index argument.
         threads: How many threads the compiled code may use.
         grid: On a wafer, the most PEs to use, as columns and rows: `(8, 8)` or "8x8".
+        expect: Sizes that a `?` is likely to have, as `[1, 128]`. The code is right for any, and
+            fast for these. If they differ, give each call as a tuple: `[(1, 16), (8, 128)]`.
         records: Tuning logs of any programs. Each kernel takes its best known schedule.
         dialects: xDSL dialects of your own. Their pure ops are values that rules can rewrite.
         allow_unregistered: Keep ops of unknown dialects, given in generic form.
@@ -109,6 +114,7 @@ def optimize(
         tile=tile,
         threads=threads,
         grid=grid,
+        expect=expect,
         records=records,
         dialects=dialects,
         allow_unregistered=allow_unregistered,

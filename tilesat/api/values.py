@@ -29,6 +29,7 @@ def check_options(**given: Any) -> Options:
         "tile": _tile,
         "threads": lambda value: whole_number("threads", value, least=1),
         "grid": _grid,
+        "expect": _expect,
         "records": _records,
         "dialects": _dialects,
         "rules": entries.split,
@@ -113,6 +114,15 @@ def _grid(value: object) -> tuple[int, ...] | None:
     if len(given) != 2:
         raise InputError(f"grid must be columns and rows, as in 8x8, not {value!r}")
     return tuple(whole_number("each side of grid", entry, least=1) for entry in given)
+
+
+def _expect(value: object) -> tuple[tuple[int, ...], ...]:
+    """Calls are parted by commas, and the sizes of one call by an x: "1x16,8x128"."""
+    if value is None:
+        return ()
+    calls = value.strip().strip("[]").split(",") if isinstance(value, str) else _entries(value)
+    sizes = ((whole_number("each size of expect", n, least=1) for n in _entries(c)) for c in calls)
+    return tuple(call for call in dict.fromkeys(map(tuple, sizes)) if call)
 
 
 def _records(value: Any) -> tuple[str, ...]:

@@ -35,6 +35,7 @@ def options(args: Namespace) -> Options:
         tile=args.tile,
         threads=args.threads,
         grid=args.grid,
+        expect=args.expect,
         records=args.records,
         dialects=dialects(args),
         allow_unregistered=args.allow_unregistered,

@@ -77,6 +77,7 @@ def _add_search_options(command: ArgumentParser) -> None:
     add("--fast-math", action="store_true", help="allow floats to be contracted and reassociated")
     add("--noalias", action="store_true", help="promise that memref arguments do not overlap")
     add("--threads", metavar="N", default=1, help="threads for the compiled code (default 1)")
+    add("--expect", metavar="1,128", help="likely sizes of each `?`; 1x16,8x128 if they differ")
     add("--grid", metavar="8x8", help="on a wafer, the most columns and rows of PEs")
     add(
         "--records",

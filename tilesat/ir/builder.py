@@ -279,6 +279,29 @@ class Builder:
 
         return self.either(conditions, write, copy)
 
+    def nest(
+        self, counts: Sequence[Index], body: Callable[[Sequence[Index]], None], is_parallel: bool
+    ) -> None:
+        """Loops from 0 to each count around `body`, or one `scf.forall` over them all."""
+        if not counts:
+            body(())
+        elif is_parallel:
+            block = Block(arg_types=[INDEX] * len(counts))
+            ends = [n.offset if n.base is None else self.index(n) for n in counts]
+            with self.inside(block):
+                body([Index(argument) for argument in block.args])
+                self.add(InParallelOp([]))
+            self.add(ForallOp([0] * len(ends), ends, [1] * len(ends), [], Region(block)))
+        else:
+
+            def inner(
+                at: Index, carried: Mapping[Hashable, SSAValue]
+            ) -> Mapping[Hashable, SSAValue]:
+                self.nest(counts[1:], lambda rest: body([at, *rest]), False)
+                return carried
+
+            self.loop("tile", (ZERO, counts[0], 1), {}, inner)
+
     @contextmanager
     def forall(self, count: int | SSAValue) -> Iterator[Index]:
         block = Block(arg_types=[INDEX])

@@ -14,9 +14,9 @@ from tilesat.extract.nests.search import Schedule, Schedules
 from tilesat.extract.search import Plan
 from tilesat.extract.tensors.forms import Form
 from tilesat.extract.tensors.names import owner_of
-from tilesat.extract.tensors.plans import Step
 from tilesat.extract.tensors.regions import OpaqueSearch, Pick, RegionSearch
 from tilesat.extract.tensors.search import CpuPlan
+from tilesat.extract.tensors.steps import Step
 from tilesat.options import Choice, Config
 from tilesat.records.signatures import Signature, signature
 
@@ -78,7 +78,12 @@ def _of_pick(pick: Pick) -> Iterator[Planned]:
         for position, kernel in enumerate(step.every_kernel):
             job = kernel.job
             fused = [names.get(number, "") for number in (job.value, *job.inlined)]
-            sources = [job.name, owner_of(job.name), *fused, *(other.name for other in job.joined)]
+            sources = [
+                job.name,
+                owner_of(job.name),
+                *fused,
+                *(other.name for other in (*job.joined, *job.ends)),
+            ]
             ops = dict.fromkeys(origins[name].op for name in sources if name in origins)
             if any(kernel.call.form.is_reduction) and (product := _reduction_behind(ops)):
                 ops = {product: None, **ops}

@@ -57,6 +57,7 @@ class Costs:
     # What a cache holds.
     usable_cache: float = _constant(0.6, "fitted", 1)  # the share at which half the reuses miss
     miss_sharpness: float = _constant(4.0, "fitted", 32)  # the exponent of the step around it
+    shared_weights: float = _constant(0.25, "assumed", 1)  # of what each tile reads, evicts others
     misalignment: float = _constant(0.28, "fitted", 1)  # extra lines that a row touches
     l1_conflicts: float = _constant(0.3, "fitted", 1)  # the weight of rows that share sets in L1
     l2_conflicts: float = _constant(0.38, "fitted", 1)  # the same in L2, for arrays on huge pages

@@ -193,6 +193,29 @@ class Access:
         """Whether it is a broadcast along some axis."""
         return len(axes_in(self.indices)) < len(axes_in(axes(self.shape)))
 
+    @cached_property
+    def slides(self) -> bool:
+        """Whether some index adds two axes whose steps overlap, as those of a window do."""
+        for index in self.indices:
+            steps = [
+                (abs(c), self.shape[a.number].static)
+                for a, c in index.terms.items()
+                if isinstance(a, Axis)
+            ]
+            if len(steps) > 1 and not steps_are_distinct(steps):
+                return True
+        return False
+
+
+def steps_are_distinct(steps: Sequence[tuple[int, int | None]]) -> bool:
+    """Whether Σ stride × i, each i below its count, differs for all i, as 64 i + j if j < 64."""
+    reach: int | None = 0
+    for stride, count in sorted(steps, key=lambda step: step[0]):
+        if reach is None or stride <= reach:
+            return False
+        reach = None if count is None else reach + stride * (count - 1)
+    return True
+
 
 def flattened(indices: Sequence[Size], shape: Shape) -> Size | None:
     """The position in row-major order, if that is linear."""

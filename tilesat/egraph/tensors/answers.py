@@ -4,9 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
+from xdsl.dialects.builtin import TensorType
+from xdsl.ir import Block
+
 from tilesat.egraph.engine.graph import Row
 from tilesat.egraph.engine.run import Facts, Lookup
-from tilesat.egraph.tensors import einsum
+from tilesat.egraph.tensors import convolutions, einsum
 from tilesat.egraph.tensors.access import (
     ONE,
     ZERO,
@@ -22,15 +26,18 @@ from tilesat.egraph.tensors.access import (
     within,
 )
 from tilesat.egraph.tensors.einsum import Einsum, parse
-from tilesat.egraph.tensors.sizes import volume
+from tilesat.egraph.tensors.scalars import type_named
+from tilesat.egraph.tensors.sizes import Shape, Size, volume
 from tilesat.egraph.tensors.terms import Terms
 
 _SHRUNK = 0.87  # a slice of a larger share saves less than is lost in noise
 _MOST_ELEMENTS = 1 << 50  # so that a rule's arithmetic cannot overflow
 _ANSWERS_FOR_EACH_TERM, _FEWEST_ANSWERS = 8, 2000  # the budget of a region
+_PRECISE = {"f32": np.float32, "f64": np.float64}  # enough for Winograd's transforms
 _FILLED = """Rank Extent Elements Static Splat Maps Follows Identity Permutes Broadcasts Shrinks
     Fixed Composed UnderView Inside Outside Absorbed Product Regrouped Scale Summed SumFirst
-    Joined"""
+    Joined Slides Swapped Pointwise Columns Transforms Holds HasChannels WordsAlong WordsUnder
+    Alternating Unsummed"""
 
 Answer = Iterator[tuple[str, Row]]
 """For each relation, a row less the question that it starts with."""
@@ -41,6 +48,8 @@ class Answers:
 
     def __init__(self, terms: Terms, unknown_extent: int) -> None:
         self._shapes, self._accesses, self._unknown = terms.shapes, terms.accesses, unknown_extent
+        self._terms, self._matrices = terms, dict[object, int]()
+        self._made: list[Row] = []  # rows of `Holds` that are yet to be loaded
         self._described = [0, 0]  # shapes and accesses
         self._answered: set[tuple[str, Row]] = set()
         self._budget = max(_FEWEST_ANSWERS, _ANSWERS_FOR_EACH_TERM * len(terms.types))
@@ -55,6 +64,14 @@ class Answers:
             "AskSummed": self._summed,
             "AskSumFirst": self._sum_first,
             "AskJoined": self._joined,
+            "AskUnsummed": self._unsummed,
+            "AskSwapped": self._swapped,
+            "AskColumns": self._columns,
+            "AskWinograd": self._winograd,
+            "AskChannels": self._channels,
+            "AskWords": self._words,
+            "AskWordsUnder": self._words_under,
+            "AskAlternating": self._alternating,
         }
 
     def __call__(self, read: Lookup) -> Facts:
@@ -65,6 +82,7 @@ class Answers:
                     self._answered.add((name, question))
                     for relation, rest in answer(*question):
                         facts[relation].append((*question, *rest))
+        facts["Holds"], self._made = self._made, []
         return facts | self.descriptions()
 
     def descriptions(self) -> dict[str, list[Row]]:
@@ -101,7 +119,8 @@ class Answers:
             "Identity": access.is_identity,
             "Permutes": is_transpose and not access.repeats and not access.is_identity,
             "Broadcasts": access.repeats,
-            "Shrinks": size <= _SHRUNK * whole and not access.repeats,
+            "Slides": access.slides,
+            "Shrinks": size <= _SHRUNK * whole and not access.repeats and not access.slides,
             "Fixed": all(isinstance(atom, Axis | Quotient) for atom in used),
         }
         yield from ((relation, ()) for relation, holds in traits.items() if holds)
@@ -194,3 +213,99 @@ class Answers:
             windows = Access.box(both, [ZERO] * len(one), one), Access.box(both, offsets, other)
             found += [self._shapes.number(both), *map(self._accesses.number, windows)]
         yield "Joined", tuple(found)
+
+    def _unsummed(self, spec: str, result: int) -> Answer:
+        """The view that spreads each operand over the result, if no loop is summed over."""
+        whole, shape = parse(spec), self._shapes[result]
+        if not whole.reduced:
+            places = [[whole.output.index(loop) for loop in loops] for loops in whole.operands]
+            views = (
+                Access(tuple(shape[n] for n in own), shape, tuple(axes(shape)[n] for n in own))
+                for own in places
+            )
+            yield "Unsummed", tuple(map(self._accesses.number, views))
+
+    def _swapped(self, spec: str) -> Answer:
+        """Also whether it multiplies the channels of each pixel by a matrix."""
+        (own, theirs), output = parse(spec)
+        yield "Swapped", (str(Einsum((theirs, own), output)),)
+        filters = [n for n, loop in enumerate(output) if loop not in own]
+        summed = [n for n, loop in enumerate(own) if loop not in output]
+        if len(filters) == 1 and summed and len(output) > 2:
+            yield "Pointwise", (filters[0], summed[0])
+
+    def _columns(self, spec: str, view: int) -> Answer:
+        new, access = convolutions.columns(parse(spec), self._accesses[view])
+        yield "Columns", (str(new), self._accesses.number(access))
+
+    def _channels(self, spec: str, view: int) -> Answer:
+        if found := convolutions.channels(parse(spec), self._accesses[view]):
+            yield "HasChannels", found
+
+    def _winograd(self, spec: str, view: int, weights: int, result: int, element: str) -> Answer:
+        shapes, access = (self._shapes[weights], self._shapes[result]), self._accesses.number
+        ways = convolutions.winograds(parse(spec), self._accesses[view], *shapes)
+
+        def step(pair: tuple[Einsum, Shape]) -> Row:
+            return str(pair[0]), self._shapes.number(pair[1])
+
+        for way in ways if element in _PRECISE else ():
+            d, g, a = (self._matrix(way.outputs, way.taps, n, element) for n in range(3))
+            before = access(way.pad), access(way.tiles), d, *step(way.data), access(way.slide)
+            after = a, *step(way.result), access(way.unfold)
+            yield "Transforms", (*before, g, *step(way.filters), *step(way.product), *after)
+
+    def _matrix(self, outputs: int, taps: int, which: int, element: str) -> int:
+        """The source that has one of Winograd's three matrices."""
+        if (key := (outputs, taps, which, element)) not in self._matrices:
+            array = convolutions.matrices(outputs, taps)[which].astype(_PRECISE[element], order="C")
+            (value,) = Block(arg_types=[TensorType(type_named(element), array.shape)]).args
+            value.name_hint = f"winograd_{'DGA'[which]}"
+            source = self._matrices[key] = self._terms.sources.number(value)
+            self._terms.arrays[source] = array
+            self._made.append((source, self._shapes.number(tuple(map(Size, array.shape))), element))
+        return self._matrices[key]
+
+    def _words(self, spec: str, count: int, *shapes: int) -> Answer:
+        """For each operand, the axis of the longest sum that both have, and its shape in words."""
+        whole = parse(spec)
+        extents = dict(zip(whole.operands[0], self._shapes[shapes[0]], strict=True))
+        shared = [loop for loop in whole.reduced if all(loop in own for own in whole.operands)]
+        loop = max(shared, key=lambda loop: extents[loop].static or 0, default=None)
+        if loop is not None and (extents[loop].static or 0) > count:
+            found: list[int] = []
+            for own, shape in zip(whole.operands, shapes, strict=True):
+                words = _in_words(self._shapes[shape], own.index(loop), count)
+                found += [own.index(loop), self._shapes.number(words)]
+            yield "WordsAlong", tuple(found)
+
+    def _words_under(self, view: int, count: int, along: int) -> Answer:
+        access = self._accesses[view]
+        users = [n for n, index in enumerate(access.indices) if along in axes_in([index])]
+        if len(users) == 1 and plain_axis(access.indices[users[0]]) == along:
+            source, shape = (
+                _in_words(access.source, users[0], count),
+                _in_words(access.shape, along, count),
+            )
+            if access.source[users[0]] == access.shape[along]:
+                new = self._accesses.number(Access(source, shape, access.indices))
+                yield "WordsUnder", (users[0], self._shapes.number(source), new)
+
+    def _alternating(self, first: int, second: int) -> Answer:
+        """For the two halves of an axis of two: how to spread either over both, and that axis."""
+        one, other = self._accesses[first], self._accesses[second]
+        whole, at = one.source, axes(one.source)
+        for number in (n for n, size in enumerate(whole) if size == Size(2)):
+            half = (*whole[:number], ONE, *whole[number + 1 :])
+            offsets = [ONE if n == number else ZERO for n in range(len(whole))]
+            if (one, other) == (
+                Access.box(whole, [ZERO] * len(whole), half),
+                Access.box(whole, offsets, half),
+            ):
+                spread = Access(half, whole, (*at[:number], ZERO, *at[number + 1 :]))
+                views = spread, Access((Size(2),), whole, (at[number],))
+                yield "Alternating", tuple(map(self._accesses.number, views))
+
+
+def _in_words(shape: Shape, along: int, count: int) -> Shape:
+    return (*shape[:along], Size(-(-shape[along].constant // count)), *shape[along + 1 :])

@@ -19,6 +19,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from tilesat.analysis.effects import integer_constant, is_pure
 from tilesat.analysis.linear import Linear
 from tilesat.analysis.loops import is_unsigned
+from tilesat.egraph.tensors.access import steps_are_distinct
 from tilesat.egraph.tensors.sizes import Size
 from tilesat.egraph.tensors.stages import Array, strides_of
 from tilesat.egraph.tensors.subscripts import Subscripts
@@ -218,16 +219,6 @@ def has_distinct_elements(array: SSAValue) -> bool:
     if any(stride is None or size == DYNAMIC_INDEX for stride, size in axes):
         return False
     return steps_are_distinct([(abs(stride or 0), size) for stride, size in axes if size > 1])
-
-
-def steps_are_distinct(steps: Sequence[tuple[int, int | None]]) -> bool:
-    """Whether Σ stride × i, each i below its count, differs for all i, as 64 i + j if j < 64."""
-    reach: int | None = 0
-    for stride, count in sorted(steps, key=lambda step: step[0]):
-        if reach is None or stride <= reach:
-            return False
-        reach = None if count is None else reach + stride * (count - 1)
-    return True
 
 
 def ops_of(block: Block) -> Iterator[Operation]:

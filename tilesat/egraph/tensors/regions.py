@@ -81,8 +81,14 @@ def is_in_parallel_loop(op: Operation) -> bool:
 class Survey:
     """What each op of a module is to the graph, and the regions in program order."""
 
-    def __init__(self, module: ModuleOp, noalias: bool, unknown_extent: int) -> None:
-        self.sizes, self.aliases, self._unknown = Sizes(), Aliases(noalias), unknown_extent
+    def __init__(
+        self,
+        module: ModuleOp,
+        noalias: bool,
+        unknown_extent: int,
+        expect: Sequence[Sequence[int]] = (),
+    ) -> None:
+        self.sizes, self.aliases, self._unknown = Sizes(expect), Aliases(noalias), unknown_extent
         self.stages: dict[Operation, tuple[Stage, ...]] = {}
         self.layouts: dict[Operation, Layout] = {}
         self.unraised: list[tuple[Operation, str]] = []

@@ -1,17 +1,19 @@
 """Sizes and offsets as linear forms, traced back through the ops that only pass them on."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
 
 from xdsl.dialects.builtin import IndexType, IntegerAttr, i64
-from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from tilesat.analysis.effects import integer_constant
 from tilesat.analysis.linear import Linear
 from tilesat.ir import shapes
 from tilesat.ir.builder import INDEX, Builder, Index
+from tilesat.ir.location import error_at
 from tilesat.ir.mixed import Mixed, join, segments, slice_of
 
 # Its atoms are index values of the program and `SizeOf`s. Inside a map there are more kinds.
@@ -31,11 +33,19 @@ class SizeOf:
 
     value: SSAValue
     axis: int
+    expected: tuple[int, ...] = field(default=(), compare=False)  # in each call that is expected
 
 
-def estimated(size: Size, unknown: int) -> int:
-    """The size for a cost model, with `unknown` for each atom."""
-    return max(0, size.constant + unknown * sum(size.terms.values())) or bool(size.terms) * unknown
+def estimated(size: Size, unknown: int, call: int = -1) -> int:
+    """The size for a cost model, in the last of the expected calls or in another.
+
+    An atom of which nothing is expected counts as `unknown`.
+    """
+    if not size.terms:
+        return max(0, size.constant)
+    values = ((getattr(atom, "expected", ()) or None, c) for atom, c in size.terms.items())
+    total = size.constant + sum((known[call] if known else unknown) * c for known, c in values)
+    return total if total > 0 else unknown
 
 
 def volume(shape: Iterable[Size], unknown: int) -> int:
@@ -76,7 +86,9 @@ def integer_property(op: Operation, name: str) -> int:
 class Sizes:
     """Remembers what it has traced, so that a long chain of ops is walked once."""
 
-    def __init__(self) -> None:
+    def __init__(self, expect: Sequence[Sequence[int]] = ()) -> None:
+        """`expect` has some calls: the size of every `?` of a function's arguments, or of each."""
+        self._expect = sorted(expect, key=math.prod)
         self._shapes: dict[SSAValue, Shape] = {}
 
     def shape(self, value: SSAValue) -> Shape:
@@ -86,10 +98,33 @@ class Sizes:
             self._shapes[value] = tuple(
                 Linear(n)
                 if n is not None
-                else (traced and traced[axis]) or Linear.atom(SizeOf(value, axis))
+                else (traced and traced[axis])
+                or Linear.atom(SizeOf(value, axis, self._expected(value, axis)))
                 for axis, n in enumerate(fixed)
             )
         return self._shapes[value]
+
+    def _expected(self, value: SSAValue, axis: int) -> tuple[int, ...]:
+        block = value.owner
+        if (
+            not self._expect
+            or not isinstance(block, Block)
+            or not isinstance(block.parent_op(), FuncOp)
+        ):
+            return tuple(call[0] for call in self._expect if all(len(c) == 1 for c in self._expect))
+        dynamic = [
+            (a, n)
+            for a in block.args
+            for n, size in enumerate(shapes.shape(a.type))
+            if size is None
+        ]
+        for call in self._expect:
+            if len(call) not in (1, len(dynamic)):
+                raise error_at(
+                    cast(Operation, block.parent_op()),
+                    f"expect has {len(call)} sizes in a call, but there are {len(dynamic)} `?`",
+                )
+        return tuple(call[dynamic.index((value, axis)) % len(call)] for call in self._expect)
 
     def of(self, item: Mixed, depth: int = 0) -> Size:
         """The value of an index."""

@@ -15,6 +15,7 @@ from itertools import combinations, product
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from tilesat.analysis.linear import Linear
+from tilesat.egraph.tensors.access import steps_are_distinct
 from tilesat.egraph.tensors.loops import (
     Access,
     Cell,
@@ -23,7 +24,6 @@ from tilesat.egraph.tensors.loops import (
     Nest,
     NotRaisable,
     all_run,
-    steps_are_distinct,
 )
 from tilesat.egraph.tensors.sizes import Size
 from tilesat.egraph.tensors.stages import Array, Scratch

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from numpy.typing import NDArray
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from tilesat.egraph.engine.graph import Row
 from tilesat.egraph.tensors.access import Access
@@ -19,9 +19,13 @@ T = TypeVar("T", bound=Hashable)
 FIELDS = {
     "Input": "d", "Constant": "d", "Number": "dd", "Empty": "dd", "Iota": "d", "View": "td",
     "Map1": "dt", "Map2": "dtt", "Map3": "dttt", "Reduce": "ddtt", "Contract": "dttt",
-    "Insert": "ttd", "Generic": "ddt", "Cons": "tt", "AsWritten": "",
+    "Insert": "ttd", "Generic": "ddt", "Gather": "t", "Stored": "t", "Words": "dddt",
+    "Dot": "ddttt", "Cons": "tt", "AsWritten": "",
 }  # fmt: skip
 """For each kind of node, which of its arguments are tensors, and which other data."""
+
+LISTED = ("Generic", "Gather")
+"""The one tensor argument of these is a list."""
 
 
 class Table(Generic[T]):
@@ -57,6 +61,11 @@ class Body:
     loops: tuple[tuple[int, ...], ...]  # for each operand, the loop along each of its axes
     steps: tuple[Step, ...]
     yields: tuple[int, ...]
+    has_gate: bool = False  # the last input is an i1; unless it is true, the results are the inits
+
+    def gated(self) -> "Body":
+        first = len(self.loops) - len(self.yields)
+        return replace(self, loops=(*self.loops[:first], (), *self.loops[first:]), has_gate=True)
 
 
 @dataclass
@@ -68,6 +77,7 @@ class Terms:
     sources: Table[SSAValue] = field(default_factory=Table)
     arrays: dict[int, NDArray[Any]] = field(default_factory=dict)  # of each constant source
     bodies: Table[Body] = field(default_factory=Table)
+    asserts: Table[Operation] = field(default_factory=Table)
     facts: defaultdict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
 
     def __post_init__(self) -> None:
@@ -77,6 +87,11 @@ class Terms:
         term = self.nodes.number((kind, arguments))
         self.types[term] = shape, element
         return term
+
+    @property
+    def weights(self) -> int:
+        """The bytes of all constants."""
+        return sum(array.nbytes for array in self.arrays.values())
 
     def shape(self, term: int) -> Shape:
         return self.types[term][0]
@@ -122,11 +137,23 @@ class Terms:
         return self.add("Insert", (whole, x, self.accesses.number(window)), *self.types[whole])
 
     def generic(self, body: Body, result: int, operands: list[int]) -> int:
-        rest = -1
-        for operand in reversed(operands):
-            rest = self.nodes.number(("Cons", (operand, rest)))
         init = operands[len(operands) - len(body.yields) + result]
-        return self.add("Generic", (self.bodies.number(body), result, rest), *self.types[init])
+        arguments = self.bodies.number(body), result, self._list(operands)
+        return self.add("Generic", arguments, *self.types[init])
+
+    def gather(self, table: int, indices: list[int]) -> int:
+        arguments = (self._list([table, *indices]),)
+        return self.add("Gather", arguments, self.shape(indices[0]), self.element(table))
+
+    def _list(self, items: list[int]) -> int:
+        rest = -1
+        for item in reversed(items):
+            rest = self.nodes.number(("Cons", (item, rest)))
+        return rest
+
+    def check(self, assert_op: Operation, holds: int, value: int) -> int:
+        name = f"cf.assert {self.asserts.number(assert_op)}"
+        return self.map(name, [holds, value], self.element(value))
 
     def as_written(self, equal: int, relation: str) -> int:
         """A value that only a rule of the `raising` family makes equal to the term `equal`."""
@@ -139,6 +166,12 @@ class Terms:
         kind, arguments = self.nodes[term]
         if kind == "AsWritten":
             return [arguments[0]]
+        if kind in LISTED:
+            items, rest = [], arguments[-1]
+            while rest >= 0:
+                item, rest = self.nodes[rest][1]
+                items.append(item)
+            return items
         return [
             a for a, field in zip(arguments, FIELDS[kind], strict=True) if field == "t" and a >= 0
         ]

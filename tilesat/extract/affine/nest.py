@@ -22,7 +22,7 @@ from tilesat.egraph.affine.statements import statements
 from tilesat.egraph.affine.steps import Pieces, Step
 from tilesat.egraph.tensors.regions import LONG_LOOP
 from tilesat.extract.affine.estimates import Estimate, volume
-from tilesat.extract.affine.trees import Extractor, Node, Tree
+from tilesat.extract.affine.trees import Extractor, Node
 from tilesat.ir import shapes
 from tilesat.options import Options
 from tilesat.targets import cpu_target
@@ -46,7 +46,8 @@ class AffineNest:
         cells = [cell for statement in self.statements for cell in statement.cells]
         self.arrays = list(dict.fromkeys(c.array for c in cells if isinstance(c.array, SSAValue)))
         self.rank = max((len(shapes.shape(array.type)) for array in self.arrays), default=1)
-        self.point = self._guesses(cpu_target(options).costs.unknown_extent)
+        usual = (cpu_target(options).costs.unknown_extent ** 2) ** (1 / max(2, self.rank))
+        self.point = self._guesses(max(map(max, options.expect), default=usual))
         with self.solver.budget():
             whole = list(self._estimates())
             if sum(each.iterations for each in whole) < LONG_LOOP:
@@ -65,10 +66,9 @@ class AffineNest:
             raise NotAffine("no rule that is on finds another order for it")
         self.best = best
 
-    def _guesses(self, unknown: int) -> dict[Atom, float]:
-        """Arrays have about `unknown` squared elements, and a loop that counts up starts at 0."""
+    def _guesses(self, extent: float) -> dict[Atom, float]:
+        """A parameter is `extent` if it bounds a loop from above, and else 0."""
         forms = [form for s in self.statements for loop in s.place.loops for form in loop.bounds]
-        extent = (unknown**2) ** (1 / max(2, self.rank))
         names = (f"n{number}" for number in range(len(self.reader.parameters.items)))
         return {n: extent if any(f.terms.get(n, 0) > 0 for f in forms) else 0.0 for n in names}
 

@@ -21,9 +21,9 @@ from tilesat.extract.affine.trees import Tree, sizes_of
 from tilesat.extract.estimate import terms
 from tilesat.extract.tensors.forms import call_of
 from tilesat.extract.tensors.jobs import Buffer, Use
-from tilesat.extract.tensors.plans import Kernel
 from tilesat.extract.tensors.ranking import cheapest_combinations
 from tilesat.extract.tensors.regions import Context, Part, Pick, Pins, prefixed
+from tilesat.extract.tensors.steps import Kernel
 from tilesat.ir import shapes
 from tilesat.options import Choice
 

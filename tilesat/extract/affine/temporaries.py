@@ -46,12 +46,11 @@ def _contracted(temporary: Temporary, tree: Tree) -> Storage:
     axes = {d: Axis(d, bounds(eliminated(system, (o for o in dims if o != d)), d)) for d in dims}
     owner = None
     while tree.node.steps:
-        for step, size in zip(tree.node.steps, tree.sizes or (0,), strict=True):
-            if step.row is None:
-                continue
-            if (found := _axis_along(temporary, step)) is None:
-                return Storage(temporary, tuple(axes.values()), owner)
-            dim, sign, shift = found
+        loops = [step for step in tree.node.steps if step.row is not None]
+        along = [found for step in loops if (found := _axis_along(temporary, step))]
+        if len(along) < len(loops):  # a wavefront's two loops count together, or not at all
+            break
+        for step, size, (dim, sign, shift) in zip(loops, tree.sizes or (0,), along, strict=False):
             if not size:
                 axes.pop(dim, None)
             elif dim in axes:

@@ -170,6 +170,12 @@ class Ports:
                 self._distinct(number, sizes) < self._count(operand.dims, sizes)
             ):
                 special += live
+            elif any(
+                axis.coefficient(self._vector) and axis.coefficient(dim) and sizes[dim] > 1
+                for axis in operand.axes
+                for dim in self.serial
+            ):
+                special += 2 * live  # LLVM loads the next step of a window along the lanes early
             elif number in self._style.transposed and number not in self._style.packed:
                 special += self._lanes + 1
             elif live < points:

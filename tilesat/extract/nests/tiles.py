@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cache
-from itertools import combinations, product
+from itertools import combinations, islice, product
 from math import inf, prod
 
 from tilesat.egraph.nests.facts import Tile
@@ -17,6 +17,7 @@ _REDUCTION_UNROLL = 4
 _LARGEST_WINDOW = 27  # reduction steps that are unrolled in full
 _LARGEST_CODE = 600  # ops in one tile
 _MOST_TILES = 10
+_MOST_PRICED, _MOST_SCALAR = 10, 2  # for one vector dim, or none, and one reduction unrolling
 _TYPICAL_DEPTH = 512  # of a reduction's tile, for ranking before the cache tiles are known
 
 
@@ -35,7 +36,7 @@ def shortlist(kernel: Kernel, target: CpuTarget, packable: frozenset[int]) -> tu
     copying = cache(lambda vector: sum(copy_cycles(kernel, target, vector, n) for n in packable))
     constants = packable & kernel.prepackable
     best: dict[tuple[int | None, ...], tuple[float, Tile]] = {}
-    for tile in _candidates(kernel, target):
+    for tile in _promising(kernel, target, model, packable):
         cycles, plain = inf, Style.of(kernel, tile)
         for style in {plain._replace(packed=packed) for packed in (constants, packable)}:
             if model.fits(tile, style) or prod(tile.sizes) <= tile.lanes:
@@ -78,23 +79,56 @@ def copy_cycles(kernel: Kernel, target: CpuTarget, vector: int | None, number: i
     return prod(kernel.extents[dim] for dim in operand.dims) / lanes * per_vector
 
 
-def _candidates(kernel: Kernel, target: CpuTarget) -> Iterator[Tile]:
+def _promising(
+    kernel: Kernel, target: CpuTarget, model: RegisterModel, packable: frozenset[int]
+) -> Iterator[Tile]:
+    """For each vector dim and unrolling of the reduction, the first few tiles that fit.
+
+    A rough price puts them in order, since a true one for each would take most of a search's time.
+    """
     lanes = lanes_of(kernel, target)
     for vector in (*_vector_dims(kernel), None):
-        for width in (1,) if vector is None else _widths(kernel, vector, lanes):
-            vectors = -(-width // lanes)
-            for unrolls in _unrolls(kernel, vector, lanes):
-                if kernel.held and vectors * prod(unrolls.values()) > target.registers:
-                    continue
-                for steps in _reduction_unrolls(kernel, vector, lanes):
-                    chosen = steps | unrolls | ({} if vector is None else {vector: width})
-                    sizes = tuple(chosen.get(dim, 1) for dim in range(len(kernel.extents)))
-                    points = prod(sizes) // width * vectors
-                    tile = Tile(sizes, vector, 1 if vector is None else lanes)
-                    shuffles = 2 * lanes.bit_length() * (tile.kind(kernel) == "transposing")
-                    ops = len(kernel.body.steps) + len(kernel.operands) + shuffles
-                    if points == 1 or points * ops <= _LARGEST_CODE:
-                        yield tile
+        shapes = [
+            unrolls | ({} if vector is None else {vector: width})
+            for width in ((1,) if vector is None else _widths(kernel, vector, lanes))
+            for unrolls in _unrolls(kernel, vector, lanes)
+            if not kernel.held or -(-width // lanes) * prod(unrolls.values()) < target.registers
+        ]
+        shapes.sort(key=lambda shape: _roughly(kernel, target, shape, vector, lanes))
+        for steps in _reduction_unrolls(kernel, vector, lanes):
+            tiles = (_tile(kernel, steps | shape, vector, lanes) for shape in shapes)
+            fitting = (
+                tile
+                for tile in tiles
+                if tile is not None
+                if prod(tile.sizes) <= lanes or model.fits(tile, Style.of(kernel, tile, packable))
+            )
+            most = _MOST_SCALAR if vector is None else _MOST_PRICED
+            yield from islice(fitting, most if kernel.held else None)
+
+
+def _tile(kernel: Kernel, chosen: dict[int, int], vector: int | None, lanes: int) -> Tile | None:
+    """None if its code would be too long."""
+    sizes = tuple(chosen.get(dim, 1) for dim in range(len(kernel.extents)))
+    tile = Tile(sizes, vector, 1 if vector is None else lanes)
+    points = prod(-(-size // lanes) if dim == vector else size for dim, size in chosen.items())
+    shuffles = 2 * lanes.bit_length() * (tile.kind(kernel) == "transposing")
+    ops = len(kernel.inner | kernel.updated.keys()) + shuffles
+    return tile if points == 1 or points * ops <= _LARGEST_CODE else None
+
+
+def _roughly(
+    kernel: Kernel, target: CpuTarget, sizes: dict[int, int], vector: int | None, lanes: int
+) -> float:
+    """The cycles of a tile's loads and of the latency of its rounds, which larger tiles save."""
+    values = {d: -(-kernel.extents[d] // (lanes if d == vector else 1)) for d in kernel.dims}
+    rounds = {d: -(-kernel.extents[d] // sizes.get(d, 1)) for d in kernel.dims}
+    loads = sum(
+        prod([values[dim] if dim in operand.dims else rounds[dim] for dim in kernel.dims])
+        for number, operand in enumerate(kernel.operands)
+        if number in kernel.inner and operand.dims and number not in kernel.accumulated
+    )
+    return loads / target.load_ports + prod(rounds.values())
 
 
 def legal_vector_dims(kernel: Kernel) -> list[int]:
@@ -131,6 +165,9 @@ def _unrolls(kernel: Kernel, vector: int | None, lanes: int) -> Iterator[dict[in
     windows = {d for o in inputs for axis in o.axes if len(axis.terms) > 1 for d, _ in axis.terms}
     sharing = [d for d in others if d in windows or any(d not in o.dims for o in inputs)]
     useful = (sharing or others[-1:] if kernel.held else sharing[-1:])[-2:]
+    for operand in inputs if kernel.held else ():  # each may have a dim that saves its loads
+        lacking = [dim for dim in others if dim not in operand.dims]
+        useful = sorted([*useful, *lacking[-1:]]) if not {*lacking} & {*useful} else useful
     yield {}
     for dim in useful:
         sizes = _UNROLLS if kernel.held and vector is not None else (2, 4)

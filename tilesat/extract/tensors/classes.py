@@ -10,9 +10,9 @@ import networkx as nx
 
 from tilesat.egraph.engine.graph import Graph, Row
 from tilesat.egraph.tensors.sizes import Shape
-from tilesat.egraph.tensors.terms import FIELDS, Terms
+from tilesat.egraph.tensors.terms import FIELDS, LISTED, Terms
 
-MARKS = ("Folded", "Inline", "InTileLoop", "ReadOnce")
+MARKS = ("Folded", "Inline", "InTileLoop", "ReadOnce", "InRegisters")
 _KINDS = [kind for kind in FIELDS if kind not in ("Cons", "AsWritten")]
 
 
@@ -28,6 +28,7 @@ class Class:
     element: str
     nodes: list[Node] = field(default_factory=list)
     marks: set[str] = field(default_factory=set)
+    blocks: list[tuple[int, int]] = field(default_factory=list)  # of its `Blocked` nodes
 
 
 class Classes:
@@ -60,6 +61,9 @@ class Classes:
             for _, old in graph[mark]:
                 if old in number:
                     self.all[number[old]].marks.add(mark)
+        for _, along, size, old in sorted(graph["Blocked"], key=lambda row: row[1:3]):
+            if old in number:
+                self.all[number[old]].blocks.append((along, size))
 
     def __getitem__(self, number: int) -> Class:
         return self.all[number]
@@ -68,11 +72,6 @@ class Classes:
         """The input's own node for a term."""
         kind, arguments = self.terms.nodes[term]
         children = self.terms.children(term)
-        if kind == "Generic":
-            children, rest = [], arguments[-1]
-            while rest >= 0:
-                operand, rest = self.terms.nodes[rest][1]
-                children.append(operand)
         if kind not in _KINDS or not all(child in self.of_term for child in children):
             return None
         data = tuple(a for a, field in zip(arguments, FIELDS[kind], strict=True) if field == "d")
@@ -86,7 +85,7 @@ def _nodes(graph: Graph) -> tuple[dict[int, list[Node]], dict[Node, tuple[str, R
         for row in graph[kind]:
             pairs = list(zip(row, FIELDS[kind], strict=False))
             children = [a for a, field in pairs if field == "t"]
-            if kind == "Generic":
+            if kind in LISTED:
                 rest, children = children[0], []
                 while rest in lists:
                     children.append(lists[rest][0])

@@ -26,7 +26,7 @@ def without_copies(given: Sequence[Job]) -> list[Job]:
             users[use.buffer].add(position)
     for position in reversed(range(len(given))):
         job = jobs[position]
-        if len(job.steps) != 1 or not job.reads:
+        if len(job.steps) != 1 or job.steps[0].op != "read":
             continue
         (read,), (write,) = job.reads, job.writes
         if read == write:
@@ -38,7 +38,8 @@ def without_copies(given: Sequence[Job]) -> list[Job]:
             moved = {
                 p: _moved(jobs[p], read.buffer, write.buffer, place) for p in own if p != position
             }
-            if moved and _is_safe(position, jobs, moved, theirs, place):
+            is_table = any(read.buffer in jobs[p].tables for p in own)
+            if moved and not is_table and _is_safe(position, jobs, moved, theirs, place):
                 del jobs[position]
                 jobs.update(moved)
                 users[write.buffer].update(moved)
@@ -77,6 +78,8 @@ def _is_safe(
     first, last, destination = min(moved), max(moved), jobs[copy].writes[0].buffer
     for position in (p for p in others if first <= p <= max(last, copy) and p != copy):
         job = jobs[position]
+        if destination in job.tables and position < copy:
+            return False
         for use in job.writes if position > copy else job.uses:
             if use.buffer is destination and not are_disjoint(job.access(use), place):
                 # The first job may read each element just before it writes it.

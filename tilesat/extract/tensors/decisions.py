@@ -12,12 +12,13 @@ from tilesat.extract.affine import words
 from tilesat.extract.affine.search import AffinePick, AffineSearch
 from tilesat.extract.nests.search import Schedule
 from tilesat.extract.search import Decision
-from tilesat.extract.tensors.equations import Equations
+from tilesat.extract.tensors.equations import Equations, label
 from tilesat.extract.tensors.names import owner_of, place_of
-from tilesat.extract.tensors.plans import Kernel, Layout, Step
+from tilesat.extract.tensors.plans import Layout
 from tilesat.extract.tensors.prices import TOO_SMALL
 from tilesat.extract.tensors.regions import OpaqueSearch, Part, Pick, RegionSearch
 from tilesat.extract.tensors.selection import REDUCTIONS
+from tilesat.extract.tensors.steps import Kernel, Step
 
 
 def _decision(op: Operation, what: str, **more: object) -> Decision:
@@ -90,6 +91,7 @@ def _region(part: RegionSearch, pick: Pick, layout: Layout) -> Iterator[Decision
 def _loop(part: Part, step: Step, op: Operation) -> Decision:
     names = [kernel.job.name for kernel in step.kernels]
     what = f"{', '.join(names)} take turns on tiles of {step.loop and step.loop.size}, in one loop"
+    what += " within others" * bool(step.loop and step.loop.outer)
     knobs = [knob for name in names if (knob := f"{name}.fuse") in part.knobs]
     return _decision(
         op,
@@ -111,9 +113,14 @@ def _kernel(
         yield _decision(op, f"{job.name}: {rewritten[0]}", rules=rewritten[1])
     if others := equations.fused_names(job):
         made.append(f"fused with {', '.join(others)}")
-        rules += ["inline-producer"] * (len(others) > len(job.joined)) + ["join-readers"] * bool(
-            job.joined
-        )
+        rules += ["inline-producer"] * (len(others) > len(job.joined) + len(job.ends))
+        rules += ["join-readers"] * bool(job.joined)
+    rules += ["fuse-in-registers"] * bool(job.ends)
+    if (order := job.writes[-1].buffer.order) is not None:
+        made.append(f"stored as {order.words}")
+        rules.append("block-channels" if order.block else "channels-last")
+    if kernel.versions:
+        made.append(f"with {len(kernel.versions)} more for other sizes")
     if schedule.kernel.refusal != TOO_SMALL:
         yield from _scheduled(part, op, job.name, made, rules, schedule, kernel.search.blocked)
 
@@ -129,7 +136,7 @@ def _scheduled(
 ) -> Iterator[Decision]:
     knobs = [
         knob
-        for own in ("raise", "fuse", *schedule.config)
+        for own in ("raise", "fuse", "layout", *schedule.config)
         if (knob := f"{name}.{own}") in part.knobs
     ]
     what = f"{name}: {', '.join([*made, schedule.summary])}"
@@ -144,6 +151,7 @@ def described(part: Part) -> Graph | None:
     if not isinstance(part, RegionSearch) or not part.is_whole or part.graph is None:
         return part.graph
     classes, prices = part.planner.classes, part.planner.prices
+    selection = part.planner.cheapest.selection
     old = {new: old for old, new in classes.number.items()}
     nodes = {row: pair for pair, row in classes.rows.items()}
 
@@ -156,9 +164,9 @@ def described(part: Part) -> Graph | None:
         cycles = prices.reduction(number, node) if table in REDUCTIONS else 0.0
         if table.startswith("Map"):
             cycles = prices.size[number] * prices.per_point(node.data[0], classes[number].element)
-        return Shown(
-            " ".join([table, *map(str, node.data)]), cycles, tuple(old[c] for c in node.children)
-        )
+        is_chosen = selection.nodes.get(number) == node
+        children = tuple(old[child] for child in node.children)
+        return Shown(label(classes.terms, table, node.data), cycles, children, is_chosen=is_chosen)
 
     roots = tuple(old[classes.of_term[root.term]] for root in part.translation.roots)
     return replace(part.graph, roots=roots, describe=describe)

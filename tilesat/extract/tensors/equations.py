@@ -1,10 +1,12 @@
 """What the rules made of a value, as an equation that a report can show."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from tilesat.egraph.engine.graph import Graph
 from tilesat.egraph.tensors.access import Access, Axis, Quotient
 from tilesat.egraph.tensors.sizes import Size
+from tilesat.egraph.tensors.terms import Terms
 from tilesat.extract.tensors.classes import Node
 from tilesat.extract.tensors.jobs import Job
 from tilesat.extract.tensors.plans import Planner
@@ -29,7 +31,7 @@ class Equations:
     def fused_names(self, job: Job) -> list[str]:
         """The other ops whose work the job does."""
         names = [self._names.get(number) for number in job.inlined] + [
-            other.name for other in job.joined
+            other.name for other in (*job.joined, *job.ends)
         ]
         return [name for name in dict.fromkeys(names) if name and name != job.name]
 
@@ -41,14 +43,15 @@ class Equations:
     def rewritten(self, job: Job) -> tuple[str, list[str]] | None:
         """`as written = as computed` and the rules between, if a rule made the job's node."""
         term, node = self._terms.get(job.value), job.node
-        if node is None or term is None or job.value not in self._names:
+        if node is None or job.value not in self._selection.nodes:
             return None
         made = list(self._made(job.value, 0))
         if not any(each.kind != "View" for _, each in made):
             return None
         rows = [self._classes.rows[pair] for pair in made if pair in self._classes.rows]
         rules = self._graph.provenance.rules_behind(rows) if self._graph else []
-        return f"{self._written(term, 0)} = {self._computed(job.value, 0)}", rules
+        before = "it" if term is None else self._written(term, 0)
+        return f"{before} = {self._computed(job.value, 0)}", rules
 
     def _made(self, number: int, depth: int) -> Iterator[tuple[int, Node]]:
         """The chosen nodes from here down to the next named value that the input does not have."""
@@ -106,14 +109,13 @@ class Equations:
     def _text(self, kind: str, data: tuple[object, ...], operands: list[str]) -> str:
         terms = self._classes.terms
         match kind, data:
-            case (("Input" | "Constant"), (int(source),)):
-                value = terms.sources[source]
-                return f"%{value.name_hint}" if value.name_hint else kind.lower()
+            case (("Input" | "Constant"), _):
+                return label(terms, kind, data)
             case "Number", _:
                 return str(data[0])
             case "View", (int(access),):
                 return operands[0] + _subscript(terms.accesses[access])
-            case (("Reduce" | "Contract"), _):
+            case (("Reduce" | "Contract" | "Dot"), _):
                 start = [] if operands[0] in ("0", "0.0") else [f"from {operands[0]}"]
                 words = [
                     *(str(word).removeprefix("arith.") for word in data),
@@ -125,6 +127,16 @@ class Equations:
                 return "constant"
         name = str(data[0]).partition(".")[2] if kind.startswith("Map") else kind.lower()
         return f"{name}({', '.join(operands)})"
+
+
+def label(terms: Terms, kind: str, data: tuple[Any, ...]) -> str:
+    """A node without its operands."""
+    if kind in ("Input", "Constant"):
+        name = terms.sources[data[0]].name_hint
+        return f"%{name}" if name else kind.lower()
+    if kind in ("View", "Insert"):
+        return kind + _subscript(terms.accesses[data[0]])
+    return " ".join([kind, *map(str, data)])
 
 
 def _subscript(access: Access) -> str:

@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import (
     MemRefType,
     NoneAttr,
     StridedLayoutAttr,
+    UnitAttr,
     i64,
 )
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
@@ -22,9 +23,12 @@ from tilesat.egraph.tensors import scalars
 from tilesat.egraph.tensors.access import ONE, ZERO, Axis, Quotient, axes_in, axis, plain_axis
 from tilesat.egraph.tensors.sizes import Size
 from tilesat.egraph.tensors.terms import Step, Table
-from tilesat.extract.tensors.jobs import Buffer, Job
+from tilesat.extract.tensors.jobs import FINISH, START, Buffer, Job
 from tilesat.extract.tensors.windows import Window, window_for
+from tilesat.ir import marks
+from tilesat.ir.build import make
 from tilesat.ir.builder import INDEX, Builder
+from tilesat.ir.dots import DOTS, write_dot
 from tilesat.ir.shapes import row_major
 
 SHAPE_ONLY = Buffer("i1", (ONE,), is_constant=True)
@@ -100,6 +104,8 @@ def call_of(job: Job) -> Call:
         elif step.op == "read":
             place = captures.number(step.data.buffer), *map(closed, step.data.indices)
             step = step._replace(op="load", data=place)
+        elif step.op == "gather":
+            step = step._replace(data=captures.number(step.data.buffer))
         elif step.op == "scalar":
             step = step._replace(op="capture", data=captures.number(step.data))
         elif step.op == "index":
@@ -119,7 +125,10 @@ def call_of(job: Job) -> Call:
         job.yields,
         frozenset(n for n, w in enumerate(inputs.items) if w.buffer.is_constant and _is_fixed(w)),
         frozenset(
-            n for n, w in enumerate(windows) if any(_echoes(w, later) for later in windows[n + 1 :])
+            n
+            for n, w in enumerate(windows)
+            if any(_echoes(w, later) for later in windows[n + 1 :])
+            or (job.ends and first_output == n < len(windows) - 1)  # the sum is never stored
         ),
     )
     return Call(form, tuple(windows), tuple(captures.items))
@@ -204,6 +213,19 @@ def generic_of(form: Form, values: Sequence[SSAValue]) -> Operation:
             made.append(code.constant(scalars.number_attribute(data, element), type_))
         elif op == "index":
             made.append(index(data))
+        elif op == "gather":
+            indices = [made[argument] for argument in arguments]
+            made.append(code.value("memref.load", [captures[data], indices], type_))
+        elif op == "cf.assert":
+            check = code.add(make(op, [made[arguments[0]]], [], {"msg": data.message}))
+            check.location = data.op.location
+            made.append(made[arguments[1]])
+        elif op in (START, FINISH):
+            select = code.add(make("arith.select", [made[n] for n in arguments], [type_]))
+            select.attributes[marks.START if op == START else marks.FINISH] = UnitAttr()
+            made.append(select.results[0])
+        elif op in DOTS:
+            made.append(write_dot(code, op, *(made[argument] for argument in arguments)))
         elif op == "load":
             made.append(
                 code.value("memref.load", [captures[data[0]], [*map(index, data[1:])]], type_)

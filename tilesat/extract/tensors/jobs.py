@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import MemRefType
-from xdsl.ir import SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from tilesat.egraph.tensors.access import (
     ONE,
@@ -27,6 +28,32 @@ from tilesat.egraph.tensors.terms import Step, Table
 from tilesat.extract.tensors.classes import Node
 from tilesat.ir import shapes
 
+START, FINISH = "start", "finish"
+"""Steps that are selects: at the first point of a sum, or at its last."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """The data of a "cf.assert" step. Kernels that differ only in its line share their code."""
+
+    message: Attribute
+    op: Operation = field(compare=False)
+
+
+class Order(NamedTuple):
+    """A layout in which one axis, or blocks of it, come last."""
+
+    axis: int
+    block: int = 0
+
+    @property
+    def label(self) -> str:
+        return f"d{self.axis}:{self.block}" if self.block else f"d{self.axis}"
+
+    @property
+    def words(self) -> str:
+        return f"{f'blocks of {self.block} along' if self.block else 'rows along'} d{self.axis}"
+
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
@@ -38,6 +65,7 @@ class Buffer:
     source: SSAValue | None = None
     is_constant: bool = False
     is_result: bool = False
+    order: Order | None = None  # how `shape` came from that of its class
 
     @property
     def is_temporary(self) -> bool:
@@ -96,11 +124,23 @@ class Job:
     node: Node | None = None  # None for a job that only starts a buffer off, or copies
     inlined: tuple[int, ...] = ()  # the other classes that it works out
     joined: tuple[Job, ...] = ()  # the jobs whose work it has taken on
+    ends: tuple[Job, ...] = ()  # the same, for those that start and finish its sum
+    gate: int | None = None  # it runs only if this step, a read of a scalar, is true
     name: str = ""
 
     @cached_property
     def reads(self) -> tuple[Use, ...]:
-        return tuple(step.data for step in self.steps if step.op == "read")
+        """A table that it gathers from is read anywhere, so its indices tell nothing."""
+        return tuple(step.data for step in self.steps if step.op in ("read", "gather"))
+
+    @cached_property
+    def tables(self) -> frozenset[Buffer]:
+        return frozenset(step.data.buffer for step in self.steps if step.op == "gather")
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether it only reads, computes and writes, so that it may be joined with another."""
+        return self.gate is None and not any(s.op in ("gather", "cf.assert") for s in self.steps)
 
     @property
     def uses(self) -> tuple[Use, ...]:
@@ -144,19 +184,25 @@ class Job:
 
     def without_quotients(self) -> Job:
         """Split a loop in two wherever an index divides it, as after a reshape."""
-        for loop, divisor in self._divisions():
+        offsets = ((use, use.offset()) for use in self.uses)
+        indices = [i for use, at in offsets for i in (use.indices if at is None else [at])]
+        return self if (job := self.split(indices)) is None else job.without_quotients()
+
+    def split(self, indices: Sequence[Size]) -> Job | None:
+        """The job with two loops for the first that some of `indices` divides evenly, if any."""
+        for loop, divisor in self._divisions(indices):
             size = self.extents[loop].divided(divisor)
             if size is not None and size != ONE:
                 extents = (*self.extents[:loop], size, Size(divisor), *self.extents[loop + 1 :])
                 at = axes(extents)
                 positions = [*at[:loop], axis(loop) * divisor + axis(loop + 1), *at[loop + 2 :]]
-                return self.over(extents, positions).without_quotients()
-        return self
+                return self.over(extents, positions)
+        return None
 
-    def _divisions(self) -> Iterator[tuple[int, int]]:
-        for use in self.uses:
-            offset = use.offset()
-            for atom in atoms(use.indices if offset is None else [offset]):
+    @staticmethod
+    def _divisions(indices: Sequence[Size]) -> Iterator[tuple[int, int]]:
+        for index in indices:
+            for atom in atoms([index]):
                 if isinstance(atom, Quotient):
                     for part, factor in atom.dividend.terms.items():
                         loop = plain_axis(Size.atom(part))

@@ -18,7 +18,7 @@ def with_joins(
     for second in jobs:
         for back in range(1, min(_FARTHEST, len(done)) + 1):
             first = done[-back]
-            if not any(_conflict(first, between) for between in done[len(done) - back + 1 :]):
+            if not any(conflict(first, between) for between in done[len(done) - back + 1 :]):
                 options = _joins(first, second)
                 if both := next(
                     (j for shared, j in options if wanted(first, second, shared, j)), None
@@ -30,7 +30,8 @@ def with_joins(
     return done
 
 
-def _conflict(one: Job, other: Job) -> bool:
+def conflict(one: Job, other: Job) -> bool:
+    """Whether either writes a buffer that the other uses, so that they must keep their order."""
     return any(
         w.buffer is u.buffer
         for a, b in ((one, other), (other, one))
@@ -44,7 +45,7 @@ def _joins(first: Job, second: Job) -> Iterator[tuple[Buffer, Callable[[], Job]]
     loops = axes_in(axes(first.extents))
     if len(loops) != len(axes_in(axes(second.extents))) or None in (first.node, second.node):
         return
-    for mine in first.uses:
+    for mine in first.uses if first.is_plain and second.is_plain else ():
         for theirs in (use for use in second.reads if use.buffer is mine.buffer):
             pairs = {
                 plain_axis(a): plain_axis(b)

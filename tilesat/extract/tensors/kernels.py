@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from xdsl.ir import SSAValue
 
 from tilesat.egraph.tensors import scalars
-from tilesat.egraph.tensors.access import Indices, axes, substituted
+from tilesat.egraph.tensors.access import ZERO, Access, Indices, axes, offsets_of, substituted
 from tilesat.egraph.tensors.einsum import parse
-from tilesat.egraph.tensors.sizes import Shape, Size
+from tilesat.egraph.tensors.regions import FEWEST_POINTS
+from tilesat.egraph.tensors.sizes import Shape, Size, volume
 from tilesat.egraph.tensors.stages import is_shaped
 from tilesat.egraph.tensors.terms import Step, Table
 from tilesat.extract.tensors.classes import Classes, Node
-from tilesat.extract.tensors.jobs import Buffer, Job, Use, replay
-from tilesat.extract.tensors.roofline import loops_of
+from tilesat.extract.tensors.jobs import Buffer, Check, Job, Use, replay
+from tilesat.extract.tensors.roofline import PRODUCTS, loops_of
 from tilesat.extract.tensors.selection import FOLDED, Selection
 
 
@@ -75,37 +77,82 @@ class JobWriter:
         each = self._classes[like]
         return Use(Buffer(each.element, each.shape, number), axes(each.shape))
 
-    def _start(self, number: int, init: int, use: Use) -> None:
-        """Write all of the class `init` to `use`."""
+    def _start(self, number: int, init: int, use: Use, part: Shape | None = None) -> None:
+        """Write all of the class `init` to `use`; or if it is uniform, a `part` of any shape."""
         if init in self._stored or self._selection.nodes[init].kind != "Empty":
-            body = _Body(
-                self, self._classes, self._selection, self._stored, self._classes[init].shape
-            )
-            self.jobs.append(body.job(number, [use], [body.value(init, axes(body.extents))], None))
+            shape = self._classes[init].shape
+            body = self._body(part or shape)
+            value = body.value(init, (ZERO,) * len(shape) if part else axes(shape))
+            self.jobs.append(body.job(number, [use], [value], None))
+
+    def _body(self, extents: Shape) -> "_Body":
+        return _Body(self, self._classes, self._selection, self._stored, extents)
+
+    def _is_uniform(self, number: int) -> bool:
+        node = self._selection.nodes[number]
+        is_view = node.kind == "View" and number not in self._selection.stored
+        return is_view and not self._terms.accesses[node.data[0]].source
+
+    def _words(self, number: int, node: Node, buffer: Buffer) -> None:
+        """One job for the words that are full, and one for the last if it is not."""
+        (count, along, _), (source,), shape = node.data, node.children, buffer.shape
+        full, rest = divmod(self._classes[source].shape[along].constant, count)
+        bits, is_float = 32 // count, scalars.is_float(self._classes[source].element)
+        for first, length, parts in ((0, full, count), (full, 1, rest))[: 1 + bool(rest)]:
+            body = self._body((*shape[:along], Size(length), *shape[along + 1 :]))
+            at, word = list(axes(body.extents)), None
+            at[along] += first
+
+            def apply(op: str, value: int, by: int, body: _Body = body) -> int:
+                constant = body.steps.number(Step("number", (), "i32", str(by)))
+                return body.steps.number(Step(f"arith.{op}", (value, constant), "i32"))
+
+            for n in range(parts):
+                part = body.value(source, (*at[:along], at[along] * count + n, *at[along + 1 :]))
+                if is_float:  # a widened bf16 has it in the upper half
+                    part = apply(
+                        "shrui", body.steps.number(Step("arith.bitcast i32", (part,), "i32")), bits
+                    )
+                part = apply("shli", apply("andi", part, 2**bits - 1), n * bits)
+                word = (
+                    part
+                    if word is None
+                    else body.steps.number(Step("arith.ori", (word, part), "i32"))
+                )
+            self.jobs.append(body.job(number, [Use(buffer, tuple(at))], [word or 0], node))
 
     def _compute(self, number: int, node: Node) -> Buffer:
         if node.kind == "Generic":
             return self._generic(number, node)[node.data[1]]
         whole = self._new(number, number)
-        if node.kind == "Insert":
-            window = self._terms.accesses[node.data[0]]
-            self._start(number, node.children[0], whole)
-            self._start(number, node.children[1], Use(whole.buffer, window.indices))
-            self.jobs[-1:] = [
-                replace(job, node=node) if job.value == number else job for job in self.jobs[-1:]
-            ]
-        elif node.kind in ("Reduce", "Contract"):
+        if node.kind == "Words":
+            self._words(number, node, whole.buffer)
+        elif node.kind == "Insert":
+            self._insert(number, node, whole)
+        elif node.kind in ("Reduce", *PRODUCTS):
             self._start(number, node.children[0], whole)
             self._reduction(number, node, whole.buffer)
         else:
-            body = _Body(self, self._classes, self._selection, self._stored, whole.buffer.shape)
+            body = self._body(whole.buffer.shape)
             self.jobs.append(body.job(number, [whole], [body.value(number, whole.indices)], node))
         return whole.buffer
+
+    def _insert(self, number: int, node: Node, whole: Use) -> None:
+        """A pad's margins come last, so that they do not part the jobs that fill its middle."""
+        window, (around, part) = self._terms.accesses[node.data[0]], node.children
+        margins = _margins(window) if self._is_uniform(around) else []
+        if not margins:
+            self._start(number, around, whole)
+        count = len(self.jobs)
+        self._start(number, part, Use(whole.buffer, window.indices))
+        self.jobs[count:] = [replace(job, node=node) for job in self.jobs[count:]]
+        for margin in margins:
+            self._start(number, around, Use(whole.buffer, margin.indices), margin.shape)
 
     def _frame(self, number: int, node: Node) -> tuple["_Body", dict[int, Size]]:
         """An empty body in the loops of a reduction, and the position of each loop."""
         extents = dict(sorted(loops_of(self._classes, number, node).items()))
-        body = _Body(self, self._classes, self._selection, self._stored, tuple(extents.values()))
+        body = self._body(tuple(extents.values()))
         return body, dict(zip(extents, axes(body.extents), strict=True))
 
     def _reduction(self, number: int, node: Node, buffer: Buffer) -> None:
@@ -113,10 +160,13 @@ class JobWriter:
         pairs = zip(node.children[1:], spec.operands, strict=True)
         term, *other = (body.value(child, tuple(at[n] for n in loops)) for child, loops in pairs)
         add, multiply = scalars.ring(element)
-        if other:
+        if node.kind == "Contract":
             term = body.steps.number(Step(multiply, (term, *other), element))
         old = body.steps.number(Step("old", (), element, 0))
-        total = body.steps.number(Step(add if other else node.data[0], (old, term), element))
+        arguments = (term, *other, old) if node.kind == "Dot" else (old, term)
+        total = body.steps.number(
+            Step(add if node.kind == "Contract" else node.data[0], arguments, element)
+        )
         write = Use(buffer, tuple(at[loop] for loop in spec.output))
         self.jobs.append(body.job(number, [write], [total], node))
 
@@ -140,9 +190,33 @@ class JobWriter:
 
             numbers = replay(given.steps, body.steps, read)
             writes = [Use(w.buffer, place) for w, place in zip(wholes, places[count:], strict=True)]
-            self.jobs.append(body.job(number, writes, [numbers[n] for n in given.yields], node))
+            gate = body.value(node.children[count - 1], ()) if given.has_gate else None
+            job = body.job(number, writes, [numbers[n] for n in given.yields], node)
+            self.jobs.append(
+                replace(job, gate=gate if gate is None or job.steps[gate].op == "read" else None)
+            )
             self._generics[key] = [whole.buffer for whole in wholes]
         return self._generics[key]
+
+
+def _margins(window: Access) -> list[Access]:
+    """Views that cover what lies around a box, if that is little. Two equal sides are one view."""
+    offsets, whole = offsets_of(window), window.source
+    if offsets is None or any(size.terms for size in (*offsets, *whole, *window.shape)):
+        return []
+    if volume(window.shape, 1) < max(volume(whole, 1) / 2, FEWEST_POINTS * len(whole)):
+        return []
+    margins = []
+    for number, (low, inner, size) in enumerate(zip(offsets, window.shape, whole, strict=True)):
+        sides = [(ZERO, low), (low + inner, size - low - inner)]
+        are_equal = sides[0][1] == sides[1][1]
+        for start, width in (side for side in sides[: 2 - are_equal] if side[1] != ZERO):
+            shape = (*window.shape[:number], width, *whole[number + 1 :], Size(1 + are_equal))
+            *at, side = axes(shape)
+            starts = [*offsets[:number], start + side * (low + inner).constant]
+            indices = (a + b for a, b in zip_longest(at, starts, fillvalue=ZERO))
+            margins.append(Access(whole, shape, tuple(indices)))
+    return margins
 
 
 class _Body:
@@ -191,6 +265,17 @@ class _Body:
         elif node.kind == "View":
             access = terms.accesses[node.data[0]]
             return self.value(node.children[0], substituted(access.indices, indices, self.extents))
+        elif node.kind == "Stored":
+            return self.value(node.children[0], indices)
+        elif node.kind == "Gather":
+            table, *places = node.children
+            buffer = self._stored.get(table) or self._writer.array(table)
+            arguments = tuple(self.value(place, indices) for place in places)
+            step = Step("gather", arguments, element, Use(buffer, (ZERO,) * len(places)))
+        elif node.kind == "Map2" and node.data[0].startswith("cf.assert"):
+            check = terms.asserts[int(node.data[0].split()[1])]
+            arguments = tuple(self.value(child, indices) for child in node.children)
+            step = Step("cf.assert", arguments, element, Check(check.properties["msg"], check))
         elif node.kind in ("Number", "Empty"):
             step = Step(
                 "number",

@@ -1,67 +1,41 @@
-"""The kernels of one region under some `fuse` pins: selection, jobs, joins and tile loops."""
+"""The kernels of one region under some pins: selection, jobs, layouts, fusion and tile loops."""
 
 from __future__ import annotations
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tilesat.egraph.tensors.access import axes
-from tilesat.egraph.tensors.regions import FEWEST_POINTS, LONG_LOOP
 from tilesat.egraph.tensors.scalars import bytes_of
-from tilesat.egraph.tensors.sizes import volume
 from tilesat.egraph.tensors.stages import Stage, is_tensor
 from tilesat.egraph.tensors.translation import Origin, Root, Translation
-from tilesat.errors import Infeasible
-from tilesat.extract.nests.search import Schedules
 from tilesat.extract.tensors.classes import Classes, Node
 from tilesat.extract.tensors.copies import without_copies
-from tilesat.extract.tensors.forms import Call, call_of
-from tilesat.extract.tensors.jobs import Buffer, Job, Use
+from tilesat.extract.tensors.ends import with_ends
+from tilesat.extract.tensors.jobs import Buffer, Job, Order, Use
 from tilesat.extract.tensors.joining import with_joins
 from tilesat.extract.tensors.kernels import JobWriter
+from tilesat.extract.tensors.orders import PLAIN, OrderChooser, laid_out, order_named
 from tilesat.extract.tensors.prices import Searches
 from tilesat.extract.tensors.roofline import Roofline
 from tilesat.extract.tensors.selection import FOLDED, REDUCTIONS, Selection, Selector
-from tilesat.extract.tensors.tiles import TileLoop, loops_ending
+from tilesat.extract.tensors.steps import (
+    INLINE,
+    JOINED,
+    NONE,
+    REGISTERS,
+    TILE_LOOP,
+    Step,
+    StepMaker,
+)
 from tilesat.options import Options
 from tilesat.targets import cpu_target
 
-NONE, INLINE, JOINED = "none", "inline", "joined"
-TILE_LOOP = re.compile(r"([\w.]+)@d(\d+):([1-9]\d{0,17})")
-_OUTWEIGHED = 512  # times the points of a short job, for a neighbour to make it negligible
 _MOST_ROUNDS, _MOST_ROUNDS_FOR_A_USER = 3, 24  # of selecting, and pricing what was selected
 _DOUBT = 0.95  # a reduction that has had no search is taken to run nearly as well as the others
-
-
-@dataclass(frozen=True)
-class Kernel:
-    job: Job
-    call: Call
-    search: Schedules
-    runs: float = 1.0  # in one run of the region, on one thread
-
-
-@dataclass(frozen=True)
-class Step:
-    """A job by itself, or a tile loop with the kernels of its whole tiles and of its last."""
-
-    kernels: tuple[Kernel, ...]
-    loop: TileLoop | None = None
-    last_tile: tuple[Kernel, ...] = ()
-    threads: int = 1
-    overhead: float = 0.0
-
-    @property
-    def every_kernel(self) -> tuple[Kernel, ...]:
-        return self.kernels + self.last_tile
-
-    @cached_property
-    def cost(self) -> float:
-        return self.overhead + sum(k.runs * k.search.cheapest.cost for k in self.every_kernel)
 
 
 @dataclass(frozen=True)
@@ -73,6 +47,7 @@ class Layout:
     results: tuple[Buffer, ...]  # for each root
     fused: Mapping[str, str]  # the value of each name's `fuse` knob
     offers: Mapping[str, Sequence[str]]  # the joins and tile loops priced for each name
+    orders: Mapping[str, Sequence[str]]  # the values of each name's `layout` knob, its own first
 
     @cached_property
     def cost(self) -> float:
@@ -104,14 +79,14 @@ class Planner:
         self.prices = Roofline(classes, target, options.fast_math)
         self.selector = Selector(classes, self.prices, may_fold=folding is None)
         # Counted in whole caches, so that regions of one size share their searches.
-        weights = sum(array.nbytes for array in classes.terms.arrays.values())
+        weights = classes.terms.weights
         self._constant_bytes = max(
             (c.size + 1 for c in target.caches if c.size < weights), default=0
         )
         self.origins: dict[str, Origin] = {}
         self._names: dict[int, str] = {}
         self._written: dict[str, Node | None] = {}
-        self._by_operand: dict[tuple[object, ...], str] = {}
+        self._by_operand = defaultdict[tuple[int, int], list[str]](list)
         for origin in translation.origins:
             if (name := names.get(origin.stage)) is not None and name not in self.origins:
                 self._register(name, origin)
@@ -122,10 +97,10 @@ class Planner:
             self._names.setdefault(self.classes.of_term[origin.term], name)
         kind, arguments = self.classes.terms.nodes[origin.term]
         for side, operand in enumerate(arguments[2:] if kind == "Contract" else ()):
-            if operand in self.classes.of_term:
-                self._by_operand.setdefault(
-                    (arguments[0], side, self.classes.of_term[operand]), name
-                )
+            while operand in self.classes.of_term:  # and what it is a view of
+                self._by_operand[side, self.classes.of_term[operand]].append(name)
+                kind, arguments = self.classes.terms.nodes[operand]
+                operand = arguments[0] if kind == "View" else None
 
     def class_of(self, name: str) -> int | None:
         return self.classes.of_term.get(self.origins[name].term) if name in self.origins else None
@@ -134,7 +109,7 @@ class Planner:
         """Whether the job is one op of the input, and does the work of no other."""
         others = {self._names.get(number) for number in job.inlined} - {None, job.name}
         is_same = job.name in self.origins and job.node in (self._written[job.name], None)
-        return is_same and not others and not job.joined
+        return is_same and not (others or job.joined or job.ends or job.writes[0].buffer.order)
 
     @cached_property
     def cheapest(self) -> Layout:
@@ -150,7 +125,7 @@ class Planner:
                 for old in layouts
             ):
                 break
-            layouts.append(self._layout(selection, {}))
+            layouts.append(self._layout(selection, {}, {}))
             ideal = actual = 0.0
             for kernel in (k for step in layouts[-1].steps for k in step.kernels):
                 job = kernel.job
@@ -167,7 +142,7 @@ class Planner:
             prices.doubt = 0.0 if is_users else max(1.0, _DOUBT * actual / ideal)
         best = min(layouts, key=lambda layout: layout.cost)
         if stored := self._better_in_tiles(best):
-            other = self._layout(self.selector.select(self._starts, stored), {})
+            other = self._layout(self.selector.select(self._starts, stored), {}, {})
             return other if other.cost < best.cost else best
         return best
 
@@ -186,10 +161,13 @@ class Planner:
                     found[number] = False
         return found
 
-    def layout(self, pins: Mapping[str, str]) -> Layout:
-        """`pins` has the `fuse` value of some names."""
+    def layout(self, pins: Mapping[str, str], orders: Mapping[str, str]) -> Layout:
+        """`pins` has the `fuse` value of some names, and `orders` their `layout`."""
         usual = self.cheapest
-        if all(usual.fused.get(name, value) == value for name, value in pins.items()):
+        is_usual = all(usual.fused.get(name, value) == value for name, value in pins.items())
+        if is_usual and all(
+            usual.orders.get(n, [value])[0] == value for n, value in orders.items()
+        ):
             return usual
         inlined = {
             c: value == INLINE
@@ -209,10 +187,14 @@ class Planner:
             if c in usual.selection.nodes
         )
         return self._layout(
-            usual.selection if is_kept else self.selector.select(self._starts, inlined), pins
+            usual.selection if is_kept else self.selector.select(self._starts, inlined),
+            pins,
+            orders,
         )
 
-    def _layout(self, selection: Selection, pins: Mapping[str, str]) -> Layout:
+    def _layout(
+        self, selection: Selection, pins: Mapping[str, str], orders: Mapping[str, str]
+    ) -> Layout:
         writer = JobWriter(self.classes, selection, self.prices.size)
         is_constant = [
             selection.nodes[number] == FOLDED and root is not None and is_tensor(root.value)
@@ -225,24 +207,22 @@ class Planner:
             writer.array(number) if skip else self._deliver(writer, root, number)
             for root, number, skip in zip(self._roots, self._starts, is_constant, strict=True)
         ]
-        jobs = [
-            job.without_quotients() for job in self._named(without_copies(writer.jobs), selection)
-        ]
-        points = [volume(job.extents, self._unknown) for job in jobs]
-        small = {
-            job.name
-            for n, job in enumerate(jobs)
-            if (
-                points[n] < LONG_LOOP
-                and points[n] * _OUTWEIGHED <= max(points[max(0, n - 2) : n + 3])
-            )
-            or (self._is_folding and job.is_parallel)
-        }
-
-        def alone(job: Job) -> Step:
-            return Step((self._kernel(job, job.name in small, self._options.threads),))
-
+        jobs, listed = self._with_orders(
+            self._named(without_copies(writer.jobs), selection), orders
+        )
         offers: defaultdict[str, list[str]] = defaultdict(list)
+        options = replace(self._options, threads=1) if self._is_folding else self._options
+        maker = StepMaker(jobs, self._searches, options, self._constant_bytes, self._is_folding)
+        # The last job of a tile loop that is asked for has to stay a job.
+        kept = {found[1] for value in pins.values() if (found := TILE_LOOP.fullmatch(value))}
+
+        def wants_end(job: Job, other: Job, is_cheaper: bool) -> bool:
+            if "InRegisters" not in self.classes[job.value].marks or maker.is_small(job):
+                return False
+            offers[other.name].append(REGISTERS)
+            if other.name in pins or other.name in kept:
+                return pins.get(other.name) == REGISTERS
+            return is_cheaper and pins.get(job.name) not in (INLINE, JOINED)
 
         def wants_join(first: Job, second: Job, shared: Buffer, both: Callable[[], Job]) -> bool:
             if first.name in pins:
@@ -250,16 +230,45 @@ class Planner:
             if not self._has(shared, "ReadOnce"):
                 return False
             offers[first.name].append(JOINED)
-            return alone(both()).cost < alone(first).cost + alone(second).cost
+            return maker.alone(both()).cost < maker.alone(first).cost + maker.alone(second).cost
 
         if not self._is_folding:
-            jobs = with_joins(jobs, wants_join)
-        steps = self._grouped(jobs, pins, alone, offers)
+            jobs = with_ends(with_joins(jobs, wants_join), wants_end)
+        jobs = [job.without_quotients() for job in jobs]
+        steps = maker.grouped(jobs, pins, lambda buffer: self._has(buffer, "InTileLoop"), offers)
         fused = {self._names[c]: INLINE for job in jobs for c in job.inlined if c in self._names}
         fused |= {other.name: JOINED for job in jobs for other in job.joined}
+        fused |= {other.name: REGISTERS for job in jobs for other in job.ends}
         for step in steps:
             fused |= {k.job.name: step.loop.label if step.loop else NONE for k in step.kernels}
-        return Layout(selection, tuple(steps), tuple(results), fused, offers)
+        return Layout(selection, tuple(steps), tuple(results), fused, offers, listed)
+
+    def _with_orders(
+        self, jobs: list[Job], pins: Mapping[str, str]
+    ) -> tuple[list[Job], dict[str, list[str]]]:
+        """The jobs with a layout for each buffer, and the choices of the last that writes it."""
+        tables = {table for job in jobs for table in job.tables}
+        offers = {
+            buffer: [Order(*pair) for pair in blocks if pair[0] == blocks[0][0]]
+            for buffer in (write.buffer for job in jobs for write in job.writes)
+            if buffer.is_temporary and buffer not in tables and not self._is_folding
+            if (blocks := self.classes[buffer.value].blocks)
+            and len(buffer.shape) > blocks[0][0] + 1
+            if buffer.shape == self.classes[buffer.value].shape
+        }
+        writers = {write.buffer: job.name for job in jobs for write in job.writes}
+        pinned = {
+            buffer: order_named(name, pins[name], buffer.shape)
+            for buffer, name in writers.items()
+            if name in pins and buffer.is_temporary and buffer not in tables
+        }
+        if not offers and not pinned:
+            return jobs, {}
+        chosen, listed = OrderChooser(jobs, self._target).best(offers, pinned), {}
+        for buffer, order in chosen.items():
+            choices = dict.fromkeys([order, None, *offers.get(buffer, ())])
+            listed[writers[buffer]] = [each.label if each else PLAIN for each in choices]
+        return laid_out(jobs, chosen), listed
 
     def _deliver(self, writer: JobWriter, root: Root | None, number: int) -> Buffer:
         each = self.classes[number]
@@ -298,10 +307,10 @@ class Planner:
             own = self._names.get(job.value)
             if own is not None and (self._written[own] or FOLDED).kind == "Contract":
                 return own
-            for side, operand in enumerate(job.node.children[1:]):  # with a bias or a scale in it
-                name = self._by_operand.get((job.node.data[0], side, operand))
-                if name is not None and self.class_of(name) not in selection.stored - {job.value}:
-                    return name
+            for side in (1, 0):  # with a bias or a scale in it
+                for name in self._by_operand.get((side, job.node.children[1 + side]), ()):
+                    if self.class_of(name) not in selection.stored - {job.value}:
+                        return name
         if job.node is not None and (name := self._name_behind(job.value)):
             return name
         return next((self._names[c] for c in reversed(job.inlined) if c in self._names), None)
@@ -311,105 +320,5 @@ class Planner:
         views = (node.children[0] for node in self.classes[number].nodes if node.kind == "View")
         return next((self._names[c] for c in (number, *views) if c in self._names), None)
 
-    def _kernel(self, job: Job, is_small: bool, threads: int, runs: float = 1.0) -> Kernel:
-        call = call_of(job)
-        is_small = is_small or volume(job.extents, self._unknown) < FEWEST_POINTS
-        search = self._searches.of_form(
-            call.form, self._options.fast_math, threads, self._constant_bytes, is_small
-        )
-        return Kernel(job, call, search, runs)
-
     def _has(self, buffer: Buffer, mark: str) -> bool:
         return buffer.value >= 0 and mark in self.classes[buffer.value].marks
-
-    def _grouped(
-        self,
-        jobs: list[Job],
-        pins: Mapping[str, str],
-        alone: Callable[[Job], Step],
-        offers: defaultdict[str, list[str]],
-    ) -> list[Step]:
-        """From the last job back, each takes the best tile loop that ends with it, if that pays."""
-        users: defaultdict[Buffer, list[int]] = defaultdict(list)
-        for position, job in enumerate(jobs):
-            for use in job.uses:
-                users[use.buffer].append(position)
-        asked = {
-            found[1]: found for value in pins.values() if (found := TILE_LOOP.fullmatch(value))
-        }
-        steps, end = list[Step](), len(jobs) - 1
-        while end >= 0:
-            step, job = None, jobs[end]
-            if (label := asked.get(job.name)) and pins.get(job.name, label[0]) == label[0]:
-                step = self._pinned_loop(jobs, end, users, pins, label)
-            elif job.name not in pins and (loop := self._best_loop(jobs, end, users, pins)):
-                loops = [loop, *loop.taller()]
-                for each in loop.jobs:
-                    offers[each.name] += [other.label for other in loops]
-                step = min(map(self._tiled, loops), key=lambda step: step.cost)
-                step = step if step.cost < sum(alone(each).cost for each in loop.jobs) else None
-            steps.append(step or alone(job))
-            end -= len(steps[-1].kernels)
-        return steps[::-1]
-
-    def _pinned_loop(
-        self,
-        jobs: list[Job],
-        end: int,
-        users: Mapping[Buffer, Sequence[int]],
-        pins: Mapping[str, str],
-        label: re.Match[str],
-    ) -> Step | None:
-        dim, size, extents = int(label[2]), int(label[3]), jobs[end].extents
-        if dim >= len(extents):
-            raise Infeasible(
-                f"no loop can be {label[0]}: {label[1]} has only {len(extents)} dimensions"
-            )
-        found = None
-        for loop in loops_ending(jobs, end, dim, users):
-            if (pin := pins.get(loop.jobs[0].name)) not in (None, label[0], INLINE):
-                break
-            found = loop if pin or len(loop.jobs) <= 2 else found
-        is_one_tile = size >= (extents[dim].static or math.inf)
-        return None if found is None or is_one_tile else self._tiled(replace(found, size=size))
-
-    def _best_loop(
-        self,
-        jobs: list[Job],
-        end: int,
-        users: Mapping[Buffer, Sequence[int]],
-        pins: Mapping[str, str],
-    ) -> TileLoop | None:
-        best, most = None, 0.0
-        if self._is_folding or not any(
-            self._has(use.buffer, "InTileLoop") for use in jobs[end].uses
-        ):
-            return None
-        for dim in range(len(jobs[end].extents)):
-            for loop in loops_ending(jobs, end, dim, users):
-                if loop.jobs[0].name in pins:
-                    break
-                sized = loop.sized(self._target) if len(loop.jobs) > 1 else None
-                # A job that only starts a small buffer off gains nothing, but belongs inside.
-                if sized and (promise := sized.promise(self._target) + len(loop.jobs)) > most:
-                    best, most = sized, promise
-        return best
-
-    def _tiled(self, loop: TileLoop) -> Step:
-        target, trips = self._target, loop.trips(self._target)
-        threads = min(self._options.threads if loop.is_parallel else 1, max(1, int(trips)))
-        speedup = int(trips) / math.ceil(int(trips) / threads) if trips >= 1 else 1.0
-        inner = 1 if threads > 1 else self._options.threads
-        whole = tuple(
-            self._kernel(job, False, inner, int(trips) / speedup) for job in loop.whole_tiles
-        )
-        share = loop.size / 2 / self._unknown if loop.extent.terms else 1.0
-        last = tuple(self._kernel(job, False, inner, share) for job in loop.last_tile)
-        cycles = loop.overhead(target) / speedup + target.costs.fork * (threads > 1)
-        details = {
-            "trips": math.ceil(trips),
-            "size": loop.size,
-            "stages": len(loop.jobs),
-            "threads": threads,
-        }
-        return Step(whole, loop, last, threads, self._options.price("Loop", details, cycles))

@@ -22,9 +22,10 @@ from tilesat.errors import Infeasible
 from tilesat.extract.estimate import frequency, terms
 from tilesat.extract.nests.search import Schedule, Schedules, describe
 from tilesat.extract.tensors.classes import Classes
-from tilesat.extract.tensors.plans import INLINE, NONE, Kernel, Layout, Planner
+from tilesat.extract.tensors.plans import Layout, Planner
 from tilesat.extract.tensors.prices import Searches
 from tilesat.extract.tensors.ranking import cheapest_combinations
+from tilesat.extract.tensors.steps import INLINE, NONE, Kernel
 from tilesat.options import Choice, Config, Options
 from tilesat.targets import cpu_target
 
@@ -33,7 +34,7 @@ Pins = Mapping[str, Config]
 
 T = TypeVar("T")
 
-FUSE, RAISE = "fuse", "raise"
+FUSE, RAISE, LAYOUT = "fuse", "raise", "layout"
 _MOST_VARIANTS = 12  # other layouts that `top` tries for a region
 
 
@@ -101,13 +102,14 @@ class OpaqueSearch(Part):
 
     def top(self, count: int, pins: Pins) -> list[list[Pick]]:
         (name,), found = self.names, []
-        own = {
-            knob: value for knob, value in pins.get(name, {}).items() if knob not in (FUSE, RAISE)
-        }
-        for schedule in _top(name, self.schedules, count, own, is_exact=True):
+        for schedule in _top(name, self.schedules, count, _of_schedule(pins, name), is_exact=True):
             config = prefixed(name, schedule.config)
             found.append([Pick(self, self.runs * schedule.cost, config, None, [schedule])])
         return found
+
+
+def _of_schedule(pins: Pins, name: str) -> Config:
+    return {k: v for k, v in pins.get(name, {}).items() if k not in (FUSE, RAISE, LAYOUT)}
 
 
 def _top(name: str, search: Schedules, count: int, pins: Config, is_exact: bool) -> list[Schedule]:
@@ -130,7 +132,9 @@ class RegionSearch(Part):
             if _is_raisable(op)
         }
         self._apart = lru_cache(maxsize=64)(self._split)
-        self._layout = lru_cache(maxsize=256)(lambda pins: self.planner.layout(dict(pins)))
+        self._layout = lru_cache(maxsize=256)(
+            lambda pins, orders: self.planner.layout(dict(pins), dict(orders))
+        )
         # Without a rule of the `raising` family, what it would have raised cuts the region up.
         rules = {
             op: "raise-loop-nest" if isinstance(op, LoopOp) else "decompose-softmax"
@@ -169,6 +173,7 @@ class RegionSearch(Part):
             )
             if len(choices) > 1:
                 yield f"{name}.{FUSE}", tuple(choices)
+        yield from ((f"{name}.{LAYOUT}", tuple(own)) for name, own in layout.orders.items())
         for kernel in (kernel for step in layout.steps for kernel in step.kernels):
             yield from prefixed(kernel.job.name, kernel.search.knobs).items()
 
@@ -190,7 +195,8 @@ class RegionSearch(Part):
         if kept or not self.is_whole:
             return self._top_apart(kept, count, pins)
         fused = {name: str(own[FUSE]) for name, own in pins.items() if FUSE in own}
-        layouts = [self._layout(frozenset(fused.items()))]
+        orders = frozenset((name, str(own[LAYOUT])) for name, own in pins.items() if LAYOUT in own)
+        layouts = [self._layout(frozenset(fused.items()), orders)]
         found = [[pick] for pick in self._pick(layouts[0], pins, count)]
         if not pins and self.written_cost < found[0][0].cost:
             return (
@@ -199,7 +205,7 @@ class RegionSearch(Part):
         for name, value in islice(
             self._variants(layouts[0], fused) if count > 1 else (), _MOST_VARIANTS
         ):
-            layout = self._layout(frozenset({**fused, name: value}.items()))
+            layout = self._layout(frozenset({**fused, name: value}.items()), orders)
             if all(layout.fused != other.fused for other in layouts):
                 layouts.append(layout)
                 found += [[pick] for pick in self._pick(layout, pins, count)]
@@ -252,9 +258,7 @@ class RegionSearch(Part):
 
     def _schedules(self, kernel: Kernel, pins: Pins, count: int, is_whole: bool) -> list[Schedule]:
         name = kernel.job.name
-        own = {
-            knob: value for knob, value in pins.get(name, {}).items() if knob not in (FUSE, RAISE)
-        }
+        own = _of_schedule(pins, name)
         if not own and count == 1:
             return [kernel.search.cheapest]
         # A pin that was meant for the op as written may not suit what it has become.
@@ -271,6 +275,7 @@ class RegionSearch(Part):
         for name, value in layout.fused.items():
             if f"{name}.{FUSE}" in config or not is_usual:
                 config[f"{name}.{FUSE}"] = value
+        config |= {f"{name}.{LAYOUT}": own[0] for name, own in layout.orders.items()}
         for name, schedule in schedules.items():
             config |= prefixed(name, schedule.config)
         return config

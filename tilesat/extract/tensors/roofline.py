@@ -9,6 +9,8 @@ from tilesat.extract.nests.instructions import instruction
 from tilesat.extract.tensors.classes import Classes, Node
 from tilesat.targets import CpuTarget
 
+PRODUCTS = ("Contract", "Dot")
+
 
 def loops_of(classes: Classes, number: int, node: Node) -> dict[int, Size]:
     """The extent of each loop of a `Reduce`, a `Contract` or a `Generic`."""
@@ -27,10 +29,12 @@ class Roofline:
         self.searched: dict[tuple[str, object], float] = {}  # what `nests` has said of some nodes
         self.doubt = 1.0  # how much more a reduction that it has not priced is taken to cost
         self.per_point = cache(self._per_point)
-        self._per_element = [  # cycles to read one from the cache that holds the whole
-            (width := scalars.bytes_of(each.element)) / target.bandwidth(2 * size * width)
-            for each, size in zip(classes.all, self.size, strict=True)
-        ]
+        # Cycles to read an element from the cache that holds the whole, or all the weights.
+        self._per_element, weights = list[float](), classes.terms.weights
+        for each, size in zip(classes.all, self.size, strict=True):
+            width = scalars.bytes_of(each.element)
+            held = max(2 * size * width, weights * ("Folded" in each.marks))
+            self._per_element.append(width / target.bandwidth(held))
 
     def read(self, number: int, points: float) -> float:
         """Cycles to read so many elements of a stored class, each from its cache once."""
@@ -57,13 +61,16 @@ class Roofline:
 
     def evaluations(self, number: int, node: Node, child: int) -> float:
         """How often a reduction works out an element of an operand that is not stored."""
-        reuse = self._costs.register_reuse if node.kind == "Contract" else 1
+        reuse = self._costs.register_reuse if node.kind in PRODUCTS else 1
         return max(self.size[child], self.points(number, node) / reuse)
 
     def key(self, number: int, node: Node) -> tuple[str, object]:
         """The same for reductions that are the same kernel, whatever they start from."""
         classes = self._classes
-        operands = [(classes[c].shape, "Folded" in classes[c].marks) for c in node.children[1:]]
+        operands = [
+            (classes[c].shape, "Folded" in classes[c].marks, classes[c].nodes[0].kind == "Stored")
+            for c in node.children[1:]
+        ]
         return node.kind, (node.data, classes[number].shape, classes[number].element, *operands)
 
     def ideal(self, number: int, node: Node) -> float:
@@ -71,8 +78,10 @@ class Roofline:
         element = self._classes[number].element
         ops = [scalars.ring(element)[1] if node.kind == "Contract" else node.data[0]]
         if node.kind == "Generic":
-            steps = self._classes.terms.bodies[node.data[0]].steps
-            ops = [step.op for step in steps if step.arguments]
+            body = self._classes.terms.bodies[node.data[0]]
+            ops = [step.op for step in body.steps if step.arguments and not body.has_gate]
+            if body.loops[0][-1:] != body.loops[-1][-1:]:  # it sums along rows, one by one
+                return self.points(number, node) * len(ops)
         return self.points(number, node) * sum(self.per_point(op, element) for op in ops)
 
     def reduction(self, number: int, node: Node) -> float:

@@ -19,14 +19,15 @@ from tilesat.extract.nests.pins import KNOB, check_pin
 from tilesat.extract.search import Plan, added
 from tilesat.extract.tensors import decisions
 from tilesat.extract.tensors.names import owner_of, stage_names
-from tilesat.extract.tensors.plans import INLINE, JOINED, NONE, TILE_LOOP
+from tilesat.extract.tensors.orders import ORDER, PLAIN
 from tilesat.extract.tensors.prices import Searches
 from tilesat.extract.tensors.ranking import cheapest_combinations
-from tilesat.extract.tensors.regions import FUSE, RAISE, Context, Part, Pick
+from tilesat.extract.tensors.regions import FUSE, LAYOUT, RAISE, Context, Part, Pick
+from tilesat.extract.tensors.steps import INLINE, JOINED, NONE, REGISTERS, TILE_LOOP
 from tilesat.options import Choice, Config, Options
 from tilesat.targets import cpu_target
 
-_KNOB = re.compile(rf"(.+?)\.({FUSE}|{RAISE}|{REORDER}|{TILE}\d+|{KNOB})")
+_KNOB = re.compile(rf"(.+?)\.({FUSE}|{RAISE}|{LAYOUT}|{REORDER}|{TILE}\d+|{KNOB})")
 _LARGEST_TILE = 2**30
 
 
@@ -39,7 +40,7 @@ class CpuSearch:
     def __init__(self, module: ModuleOp, options: Options) -> None:
         self.module = module
         self.survey = survey = Survey(
-            module, options.noalias, cpu_target(options).costs.unknown_extent
+            module, options.noalias, cpu_target(options).costs.unknown_extent, options.expect
         )
         context = Context(survey, stage_names(module, survey), Searches(options), options)
         self._parts: list[Part] = []
@@ -72,14 +73,19 @@ class CpuSearch:
             if not 0 < (size := spelling.as_integer(value) or 0) <= _LARGEST_TILE:
                 raise InputError(f"{knob} cannot be {value!r}; it is from 1 to {_LARGEST_TILE}")
             return size
+        if found[2] == LAYOUT:
+            if (text := "".join(str(value).lower().split())) != PLAIN and not ORDER.fullmatch(text):
+                raise InputError(f"{knob} cannot be {value!r}; it is {PLAIN}, or like d1 or d1:16")
+            return text
         if found[2] != FUSE:
             return check_pin(knob, found[2], value)
         text = str(value).strip()
-        if text.lower() in (NONE, INLINE, JOINED):
+        if text.lower() in (NONE, INLINE, JOINED, REGISTERS):
             return text.lower()
         if not (loop := TILE_LOOP.fullmatch(text)):
             raise InputError(
-                f"{knob} cannot be {value!r}; it is {NONE}, {INLINE}, {JOINED} or like relu@d1:128"
+                f"{knob} cannot be {value!r}; "
+                f"it is {NONE}, {INLINE}, {JOINED}, {REGISTERS} or like relu@d1:128"
             )
         if loop[1] not in self._owners and owner_of(loop[1]) not in self._owners:
             raise InputError(f"{knob} cannot be {value!r}: {unknown('op', loop[1], self._owners)}")

@@ -11,7 +11,8 @@ import math
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +21,9 @@ from tilesat.extract.tensors.classes import Classes, Node
 from tilesat.extract.tensors.roofline import Roofline
 
 FOLDED = Node("Folded", (), ())
-REDUCTIONS = ("Reduce", "Contract", "Generic")
+REDUCTIONS = ("Reduce", "Contract", "Dot", "Generic")
 _LEAVES = ("Number", "Empty", "Iota", "Constant", "Input")
+_POINTWISE = ("Map", "Gather")
 _MOST_STATES = 32
 
 
@@ -29,6 +31,7 @@ class Reader(NamedTuple):
     path: int  # stands for the kernel, and the views between it and the value
     points: float  # how many elements it works out, if the value is not stored
     is_init: bool = False  # it can take over the value's buffer
+    is_map: bool = False  # it is elementwise, so it can finish the value if that is a sum
 
 
 Demand = frozenset[Reader] | None
@@ -49,6 +52,7 @@ class Selection:
 class Selector:
     def __init__(self, classes: Classes, prices: Roofline, may_fold: bool = True) -> None:
         self._classes, self._prices = classes, prices
+        self._pending_reads, self._rest = cache(self._reads_of), cache(self._greedy_rest)
         self._settled: dict[int, Node] = {}  # leaves and their views, which need no choice
         self._behind: dict[int, int | None] = {}  # the array that such a class is read from
         for number, each in enumerate(classes.all):
@@ -108,7 +112,7 @@ class Selector:
             node
             for node in nodes
             if demand is not None and pin is not False
-            if node.kind == "View" or (node.kind.startswith("Map") and "Inline" in each.marks)
+            if node.kind == "View" or (node.kind.startswith(_POINTWISE) and "Inline" in each.marks)
         ]
         points = math.fsum(reader.points for reader in readers)
         for node in movable:
@@ -121,8 +125,8 @@ class Selector:
                 )
             else:
                 own = frozenset(reader._replace(is_init=False) for reader in readers)
-                price = points * prices.per_point(node.data[0], each.element)
-                yield price, node, False, self._wanted(node.children, own, inlined)
+                price, wants = self._pointwise(number, node, own, inlined)
+                yield points * price, node, False, wants
         if movable and pin:
             return
         traffic = prices.write(number) + self._reading(number, readers)
@@ -134,15 +138,13 @@ class Selector:
     def _kernel(self, number: int, node: Node, inlined: Mapping[int, bool]) -> tuple[float, Wants]:
         prices, size = self._prices, self._prices.size[number]
         if node.kind not in (*REDUCTIONS, "Insert"):
-            is_map = node.kind.startswith("Map")
-            price = (
-                size * prices.per_point(node.data[0], self._classes[number].element)
-                if is_map
-                else 0.0
-            )
             if node == FOLDED or node.kind in _LEAVES:
                 return prices.read(number, size), []
-            return price, self._wanted(node.children, frozenset([Reader(number, size)]), inlined)
+            points = prices.size[node.children[0]] if node.kind == "Words" else size
+            price, wants = self._pointwise(
+                number, node, frozenset([Reader(number, points, is_map=node.kind.startswith("Map"))]), inlined
+            )
+            return points * price, wants
         count = (
             len(self._classes.terms.bodies[node.data[0]].yields) if node.kind == "Generic" else 0
         )
@@ -156,10 +158,31 @@ class Selector:
             )
             wants += self._wanted([child], frozenset([Reader(number, points)]), inlined)
         if node.kind == "Insert":
-            return prices.write(node.children[1]) - prices.write(number) * self._is_empty(
-                inits[0]
-            ), wants
+            # A uniform whole is written only around the window.
+            whole = number if self._is_empty(inits[0]) else node.children[1]
+            is_virtual = inits[0] in self._settled and self._behind[inits[0]] is None
+            return prices.write(node.children[1]) - prices.write(whole) * is_virtual, wants
         return prices.reduction(number, node), wants
+
+    def _pointwise(
+        self, number: int, node: Node, readers: frozenset[Reader], inlined: Mapping[int, bool]
+    ) -> tuple[float, Wants]:
+        """The price of one element of a node that is no reduction, and what it wants."""
+        element = self._classes[number].element
+        if node.kind == "Gather":
+            table, *indices = node.children
+            is_array = self._behind.get(table) == table
+            wants: Wants = [] if is_array else [(table, None)]
+            return self._prices.read(table, 1), wants + self._wanted(indices, readers, inlined)
+        op = (
+            node.data[0]
+            if node.kind.startswith("Map")
+            else "arith.ori"
+            if node.kind == "Words"
+            else None
+        )
+        price = self._prices.per_point(op, element) if op else 0.0
+        return price, self._wanted(node.children, readers, inlined)
 
     def _is_empty(self, number: int) -> bool:
         return self._settled.get(number, FOLDED).kind == "Empty"
@@ -177,9 +200,11 @@ class Selector:
         ]
 
     def _reading(self, number: int, readers: frozenset[Reader]) -> float:
-        """A reduction that takes over its init neither reads a copy of it, nor writes one."""
-        if len(readers) == 1 and next(iter(readers)).is_init:
-            return -self._prices.write(number)
+        """Nothing is written or read if a reduction takes over its init, or finishes its sums."""
+        if len(readers) == 1:
+            (reader,) = readers
+            if reader.is_init or (reader.is_map and "InRegisters" in self._classes[number].marks):
+                return -self._prices.write(number)
         return sum(self._prices.read(number, reader.points) for reader in readers)
 
     def _merged(self, state: State, wants: Wants) -> tuple[State, float]:
@@ -192,6 +217,8 @@ class Selector:
                     paid += sum(self._prices.read(array, reader.points) for reader in readers)
             elif (earlier := frontier.get(number, frozenset())) is None:
                 paid += sum(self._prices.read(number, reader.points) for reader in readers)
+            elif demand is None:
+                frontier[number], paid = None, paid + self._reading(number, earlier)
             elif self.can_inline(number):
                 frontier[number] = earlier | readers
             else:
@@ -203,20 +230,22 @@ class Selector:
     ) -> list[tuple[State, tuple[float, Trail]]]:
         if len(bucket) <= _MOST_STATES:
             return list(bucket.items())
-        needs, costs = self._guesses
 
         def outlook(item: tuple[State, tuple[float, Trail]]) -> float:
-            needed = 0
-            for number, _ in item[0]:
-                needed |= needs[number]
-            bits = np.frombuffer(needed.to_bytes(len(costs) // 8 + 1, "little"), np.uint8)
-            rest = float(costs[np.unpackbits(bits, bitorder="little")[: len(costs)] > 0].sum())
-            reads = sum(
-                self._prices.read(n, r.points) for n, demand in item[0] for r in demand or ()
-            )
-            return item[1][0] + rest + reads
+            reads = sum(map(self._pending_reads, item[0]))
+            return item[1][0] + reads + self._rest(tuple(number for number, _ in item[0]))
 
         return sorted(bucket.items(), key=outlook)[:_MOST_STATES]
+
+    def _reads_of(self, wanted: tuple[int, Demand]) -> float:
+        return sum(self._prices.read(wanted[0], reader.points) for reader in wanted[1] or ())
+
+    def _greedy_rest(self, wanted: tuple[int, ...]) -> float:
+        """The price of all that some classes need, under a greedy choice."""
+        needs, costs = self._guesses
+        needed = reduce(or_, map(needs.__getitem__, wanted), 0)
+        bits = np.frombuffer(needed.to_bytes(len(costs) // 8 + 1, "little"), np.uint8)
+        return float(costs[np.unpackbits(bits, count=len(costs), bitorder="little") > 0].sum())
 
     @cached_property
     def _guesses(self) -> tuple[list[int], Any]:

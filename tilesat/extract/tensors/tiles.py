@@ -7,18 +7,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tilesat.egraph.tensors.access import ZERO, Axis, axes, axes_in
+from tilesat.egraph.tensors.access import ONE, ZERO, Axis, axes, axes_in
 from tilesat.egraph.tensors.sizes import Size, estimated, volume
 from tilesat.extract.tensors.jobs import Buffer, Job, Use
 from tilesat.targets import CpuTarget
 
 START, REST = "the start of the tile", "the size of the last tile"
-"""Atoms for what only the running loop knows."""
+"""Atoms for what only the running loop knows. `(START, n)` is the index of its nth outer loop."""
 
 _LONGEST = 16  # jobs
 _SHORTEST_ROW = 256  # bytes; the prefetchers get no grip on shorter pieces of a row
 _REUSE_OF_A_CONTRACTION = 8  # points for each element of its largest operand
-_CONTRACTION_TILE = 32  # a contraction loses its reuse on smaller tiles
+_CONTRACTION_ROWS = 32  # a contraction needs to use each weight about so often
 _REGISTER_ROWS = 4  # enough for a register tile to share loads between rows
 
 Cut = tuple[int, Size]
@@ -31,41 +31,56 @@ class TileLoop:
     dims: tuple[int, ...]  # the tiled loop of each job
     private: frozenset[Buffer]  # nothing else uses these, so they shrink to one tile
     size: int = 0
+    outer: tuple[tuple[int, ...], ...] = ()  # as `dims`, for loops around it that go one by one
 
     @property
     def label(self) -> str:
-        return f"{self.jobs[-1].name}@d{self.dims[-1]}:{self.size}"
+        levels = [*(f"d{dims[-1]}:1" for dims in self.outer), f"d{self.dims[-1]}:{self.size}"]
+        return f"{self.jobs[-1].name}@{','.join(levels)}"
 
     @property
     def extent(self) -> Size:
         return self.jobs[-1].extents[self.dims[-1]]
 
     @property
-    def is_parallel(self) -> bool:
-        return all(_cuts(w, dim) for job, dim in self._pairs for w in job.writes)
+    def outer_extents(self) -> list[Size]:
+        return [self.jobs[-1].extents[dims[-1]] for dims in self.outer]
 
     @property
-    def _pairs(self) -> Iterator[tuple[Job, int]]:
-        return zip(self.jobs, self.dims, strict=True)
+    def is_parallel(self) -> bool:
+        return all(
+            _cuts(write, dim)
+            for dims in (*self.outer, self.dims)
+            for job, dim in zip(self.jobs, dims, strict=True)
+            for write in job.writes
+        )
 
-    @cached_property
-    def cut(self) -> dict[Buffer, int | None]:
-        """For each buffer, the axis along which every job takes only its tile."""
+    def _axes_along(self, dims: Sequence[int]) -> dict[Buffer, int | None]:
         found: dict[Buffer, set[Cut]] = {}
-        for job, dim in self._pairs:
+        for job, dim in zip(self.jobs, dims, strict=True):
             for use in job.uses:
                 found[use.buffer] = found.get(use.buffer, _cuts(use, dim)) & _cuts(use, dim)
         return {buffer: min((at for at, _ in cuts), default=None) for buffer, cuts in found.items()}
 
     @cached_property
+    def cut(self) -> dict[Buffer, int | None]:
+        """For each buffer, the axis along which every job takes only its tile."""
+        return self._axes_along(self.dims)
+
+    @cached_property
+    def _parts(self) -> dict[Buffer, dict[int, int]]:
+        """For each buffer, the size of a tile along each axis that some loop cuts."""
+        levels = [*((self._axes_along(dims), 1) for dims in self.outer), (self.cut, self.size)]
+        return {b: {at: n for cut, n in levels if (at := cut[b]) is not None} for b in self.cut}
+
+    def _tile_of(self, buffer: Buffer) -> Buffer:
+        parts = self._parts[buffer]
+        shape = (Size(parts[n]) if n in parts else size for n, size in enumerate(buffer.shape))
+        return replace(buffer, shape=tuple(shape))
+
+    @cached_property
     def tile_buffers(self) -> dict[Buffer, Buffer]:
-        return {
-            buffer: replace(
-                buffer, shape=(*buffer.shape[:at], Size(self.size), *buffer.shape[at + 1 :])
-            )
-            for buffer, at in self.cut.items()
-            if buffer in self.private and at is not None
-        }
+        return {b: self._tile_of(b) for b in self.cut if b in self.private}
 
     @cached_property
     def whole_tiles(self) -> tuple[Job, ...]:
@@ -75,74 +90,94 @@ class TileLoop:
     def last_tile(self) -> tuple[Job, ...]:
         """The jobs for what is left over, if anything may be."""
         if self.extent.terms:
-            return self._on_tile(Size.atom(REST))
+            return self._on_tile(Size.atom(REST)) if self.size > 1 else ()
         return self._on_tile(Size(rest)) if (rest := self.extent.constant % self.size) else ()
 
     def _on_tile(self, size: Size) -> tuple[Job, ...]:
         tiled = []
-        for job, dim in self._pairs:
-            extents = (*job.extents[:dim], size, *job.extents[dim + 1 :])
+        for number, job in enumerate(self.jobs):
+            levels: dict[int, tuple[Size, object]] = {self.dims[number]: (size, START)}
+            levels |= {dims[number]: (ONE, (START, n)) for n, dims in enumerate(self.outer)}
+            extents = tuple(levels.get(n, (extent,))[0] for n, extent in enumerate(job.extents))
             positions = list(axes(extents))
-            positions[dim] += Size.atom(START)
+            for dim, (_, start) in levels.items():
+                positions[dim] += Size.atom(start)
             tiled.append(job.over(extents, positions).with_uses(self._shrunk))
         return tuple(tiled)
 
     def _shrunk(self, use: Use) -> Use:
         if use.buffer not in self.tile_buffers:
             return use
-        indices, at = list(use.indices), self.cut[use.buffer] or 0
-        indices[at] = Size(0, {a: c for a, c in indices[at].terms.items() if isinstance(a, Axis)})
+        indices = list(use.indices)
+        for at in self._parts[use.buffer]:
+            indices[at] = Size(
+                0, {a: c for a, c in indices[at].terms.items() if isinstance(a, Axis)}
+            )
         return Use(self.tile_buffers[use.buffer], tuple(indices))
 
     def trips(self, target: CpuTarget) -> float:
+        """Of the innermost loop, each time that it runs."""
         return estimated(self.extent, target.costs.unknown_extent) / self.size
 
+    def rounds(self, target: CpuTarget) -> int:
+        """How often the innermost loop runs."""
+        return volume(self.outer_extents, target.costs.unknown_extent)
+
     def _rates(self, target: CpuTarget) -> tuple[dict[Buffer, int], float, float]:
-        """Each buffer's bytes, and the bandwidth for what is not private, and for one tile."""
-        sizes = {buffer: buffer.bytes(target.costs.unknown_extent) for buffer in self.cut}
-        tile = sum(n if self.cut[b] is None else n / self.trips(target) for b, n in sizes.items())
+        """Each buffer's bytes, and the bandwidth for what is not private, and for one tile.
+
+        Private buffers that are not live at once share their memory, so only two of them count.
+        """
+        unknown = target.costs.unknown_extent
+        sizes = {buffer: buffer.bytes(unknown) for buffer in self.cut}
+        tile = sum(
+            self._tile_of(b).bytes(unknown) * (1 if self._parts[b] else target.costs.shared_weights)
+            for b in sizes
+            if b not in self.private
+        )
+        tile += sum(sorted(b.bytes(unknown) for b in self.tile_buffers.values())[-2:])
         whole = sum(size for buffer, size in sizes.items() if buffer not in self.private)
         return sizes, target.bandwidth(whole), target.bandwidth(tile)
+
+    def _starts(self, target: CpuTarget) -> float:
+        return self.rounds(target) * self.trips(target) * len(self.jobs) * target.costs.kernel_start
 
     def overhead(self, target: CpuTarget) -> float:
         """Cycles beyond the jobs' schedules, which are priced with their tiles in a near cache."""
         sizes, far, near = self._rates(target)
-        streamed = sum(
-            n for b, n in sizes.items() if self.cut[b] is not None and b not in self.private
-        )
-        starts = self.trips(target) * len(self.jobs) * target.costs.kernel_start
-        return streamed * max(0.0, 1 / far - 1 / near) + starts
+        streamed = sum(n for b, n in sizes.items() if self._parts[b] and b not in self.private)
+        return streamed * max(0.0, 1 / far - 1 / near) + self._starts(target)
 
     def promise(self, target: CpuTarget) -> float:
         """About the cycles that the loop saves, to tell which loops are worth a search."""
-        sizes, _, near = self._rates(target)
-        apart = target.bandwidth(2 * max(n for b, n in sizes.items() if self.cut[b] is not None))
+        (sizes, _, near), costs = self._rates(target), target.costs
         visits = Counter(buffer for job in self.jobs for buffer in {use.buffer for use in job.uses})
-        gain = -self.trips(target) * len(self.jobs) * target.costs.kernel_start
+        apart = target.bandwidth(2 * max(n for b, n in sizes.items() if self._parts[b]))
+        gain = -self._starts(target)
         for buffer, size in sizes.items():
-            if self.cut[buffer] is not None:
+            tile = self._tile_of(buffer).bytes(costs.unknown_extent)
+            if self._parts[buffer]:
                 gain += (
                     size * (visits[buffer] - (buffer not in self.private)) * (1 / apart - 1 / near)
                 )
-            elif size > target.caches[0].size:  # every tile reads it again
-                gain -= (
-                    size
-                    * (self.trips(target) - 1)
-                    / target.bandwidth(size)
-                    * target.costs.exposed_far
-                )
+            if (
+                self.cut[buffer] is None and tile > target.caches[0].size
+            ):  # each tile reads it again
+                gain -= size * (self.trips(target) - 1) / target.bandwidth(tile) * costs.exposed_far
         return gain
 
     def sized(self, target: CpuTarget) -> TileLoop | None:
         """With tiles of the largest buffer that fit a near cache, and leave room to spare."""
         unknown, near = target.costs.unknown_extent, target.near_cache.size
-        extent = estimated(self.extent, unknown)
+        extent, slices = estimated(self.extent, unknown), replace(self, size=1)
         cut = {buffer: at for buffer, at in self.cut.items() if at is not None}
         if not cut:
             return None
-        step = max(buffer.bytes(unknown) for buffer in cut) / extent
-        if any(_is_contraction(job, unknown) for job in self.jobs):
-            wanted = max(near / 4 / step, min(_CONTRACTION_TILE, extent // 4))
+        step = max(slices._tile_of(buffer).bytes(unknown) for buffer in cut)
+        pairs = zip(self.jobs, self.dims, strict=True)
+        if products := [(job, dim) for job, dim in pairs if _is_contraction(job, unknown)]:
+            fewest = max(_CONTRACTION_ROWS / _rows_in_a_step(*pair, unknown) for pair in products)
+            wanted = max(near / 4 / step, min(fewest, extent // 4))
         else:
             wanted = max(target.caches[0].size / 4 / step, min(_REGISTER_ROWS, near / 4 / step))
         rows = [
@@ -159,6 +194,25 @@ class TileLoop:
         """If rows are so long that few fit, a register tile's worth may still be better."""
         is_worth = self.size < _REGISTER_ROWS < (self.extent.static or 0) // 2
         return [replace(self, size=_REGISTER_ROWS)] if is_worth else []
+
+    def overflows(self, target: CpuTarget) -> bool:
+        """Whether even tiles of one step are too large, so that a loop inside this one may pay."""
+        _, _, near = replace(self, size=1)._rates(target)
+        return near < target.near_cache.bandwidth
+
+    def around(self, inner: TileLoop) -> TileLoop | None:
+        """Another loop of the same jobs, inside this one."""
+        pairs = [
+            pair
+            for dims in (*self.outer, self.dims)
+            for pair in zip(dims, inner.dims, strict=False)
+        ]
+        if len(inner.jobs) != len(self.jobs) or any(mine == theirs for mine, theirs in pairs):
+            return None
+        nested = replace(
+            inner, private=self.private & inner.private, outer=(*self.outer, self.dims)
+        )
+        return nested if nested.is_parallel else None
 
 
 def loops_ending(
@@ -197,9 +251,12 @@ def _fits(job: Job, dim: int, cuts: Mapping[Buffer, set[Cut]], written: set[Buff
     """Whether each tile of `job` meets only the same tile of later jobs, where either writes."""
     if axes(job.extents)[dim] == ZERO or any(dim in job.reduced(w)[1:] for w in job.writes):
         return False  # a later reduction loop, taken outside, would change the order of a sum
+    if job.gate is not None or (job.ends and dim in job.reduced(job.writes[0])):
+        return False
     is_linked = not cuts
     for use in job.uses:
-        if use.buffer.is_constant and dim in axes_in(use.indices) and len(axes_in(use.indices)) > 1:
+        moving = axes_in(use.indices) if use.buffer.is_constant and not job.is_parallel else []
+        if dim in moving and {*moving} & {*job.reduced(job.writes[0])}:
             return False  # it could no longer be packed as a whole
         if use.buffer in cuts:
             agrees = bool(cuts[use.buffer] & _cuts(use, dim))
@@ -207,6 +264,16 @@ def _fits(job: Job, dim: int, cuts: Mapping[Buffer, set[Cut]], written: set[Buff
                 return False
             is_linked |= agrees
     return is_linked
+
+
+def _rows_in_a_step(job: Job, dim: int, unknown: int) -> int:
+    """How many times a contraction uses each weight within one step of its loop `dim`."""
+    whole = [use for use in job.reads if dim not in axes_in(use.indices)]
+    if not whole:  # a batch: each step has operands of its own
+        return _CONTRACTION_ROWS
+    weights = max(whole, key=lambda use: use.buffer.bytes(unknown))
+    others = (n for n in job.loops if n != dim and n not in axes_in(weights.indices))
+    return volume((job.extents[n] for n in others), unknown)
 
 
 def _is_contraction(job: Job, unknown: int) -> bool:

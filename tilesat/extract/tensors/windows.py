@@ -4,8 +4,17 @@ from dataclasses import dataclass
 from typing import Literal
 
 from tilesat.egraph.nests.kernel import SPACED
-from tilesat.egraph.tensors.access import ONE, ZERO, Axis, Quotient, atoms, axes_in, axis, bounds
-from tilesat.egraph.tensors.loops import steps_are_distinct
+from tilesat.egraph.tensors.access import (
+    ONE,
+    ZERO,
+    Axis,
+    Quotient,
+    atoms,
+    axes_in,
+    axis,
+    bounds,
+    steps_are_distinct,
+)
 from tilesat.egraph.tensors.sizes import Shape, Size
 from tilesat.extract.tensors.jobs import Buffer, Use
 

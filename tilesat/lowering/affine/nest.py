@@ -24,14 +24,14 @@ from tilesat.extract.affine.search import (
 )
 from tilesat.extract.affine.trees import Tree
 from tilesat.extract.nests.search import Schedule
-from tilesat.extract.tensors import plans
+from tilesat.extract.tensors import steps
 from tilesat.ir.builder import INDEX, Index
 from tilesat.ir.storage import ALIGNMENT
 from tilesat.lowering.affine.ranges import Ranges
 from tilesat.lowering.nests.overlap import are_disjoint
 from tilesat.lowering.tensors.indices import Indices
 
-WriteKernels = Callable[[Sequence[plans.Step], Sequence[Schedule]], None]
+WriteKernels = Callable[[Sequence[steps.Step], Sequence[Schedule]], None]
 
 
 def write_nest(
@@ -189,7 +189,7 @@ class _Writer:
         kernels = self._program.kernels[tree]
         with code.when(tests):
             schedules = [self._schedules[id(kernel)] for kernel in kernels]
-            self._write_kernels([plans.Step((kernel,)) for kernel in kernels], schedules)
+            self._write_kernels([steps.Step((kernel,)) for kernel in kernels], schedules)
 
     def _place(self, cell: Cell) -> tuple[SSAValue, list[SSAValue]]:
         use = self._program.use(cell)
@@ -200,8 +200,8 @@ class _Writer:
 
     def _point(self, tree: Tree) -> None:
         code, made = self._code, list[SSAValue]()
-        steps, written = boxes.merged(tree.pieces, tree.node.reciprocals)
-        for op, arguments, element, data in steps:
+        body, written = boxes.merged(tree.pieces, tree.node.reciprocals)
+        for op, arguments, element, data in body:
             type_ = scalars.type_named(element)
             if op == "read":
                 made.append(self._load(data, element))

@@ -20,6 +20,7 @@ from tilesat.lowering.nests.leftovers import Piece, Range
 from tilesat.lowering.nests.views import Layout, Packed, View, original
 
 _ALIGNMENT = IntegerAttr(64, i64)
+_TALL = 6  # rows of a register tile
 _COPY_VECTORS = 4  # in one iteration, when packing along a reduction dim
 
 Spans = Mapping[int, Span]
@@ -260,6 +261,8 @@ class _NestWriter:
         loops = (step for step in self._nest.steps if isinstance(step, Loop) and step.dim == dim)
         if not is_dynamic and all(loop.size % size == 0 for loop in loops):
             return leftovers.of_known_extent(self._code, whole, self._kernel.extents[dim], size)
-        if dim != lanes.dim:
-            return leftovers.of_any_length(self._code, whole, size, 1, masked=False)
+        if dim != lanes.dim:  # half a tile still shares its loads, where single rows do not
+            is_tall = size >= _TALL and dim in self._kernel.unbounded and self._kernel.is_deep
+            half = size // 2 if is_tall and dim in self._kernel.free else 1
+            return leftovers.of_any_length(self._code, whole, size, half, masked=False)
         return leftovers.of_any_length(self._code, whole, size, lanes.count, lanes.is_masked)

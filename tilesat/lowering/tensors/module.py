@@ -17,6 +17,7 @@ from tilesat.egraph.tensors.checks import stage_checks
 from tilesat.egraph.tensors.regions import function_of
 from tilesat.egraph.tensors.scalars import bytes_of, type_named
 from tilesat.egraph.tensors.sizes import Size
+from tilesat.errors import Error, InputError
 from tilesat.extract.affine.search import AffinePick
 from tilesat.extract.nests.search import Schedule
 from tilesat.extract.search import Output, Plan
@@ -30,7 +31,7 @@ from tilesat.lowering.nests.nest import lower_nest
 from tilesat.lowering.nests.overlap import are_disjoint
 from tilesat.lowering.tensors.constants import Constants
 from tilesat.lowering.tensors.indices import Indices
-from tilesat.lowering.tensors.region import Probe, RegionWriter, no_probe
+from tilesat.lowering.tensors.region import Probe, RegionWriter, constants_in, no_probe
 from tilesat.lowering.tensors.symbols import Symbols
 from tilesat.options import Options
 
@@ -52,6 +53,8 @@ class Lowering:
         regions = [
             p for p in picks if isinstance(p.search, RegionSearch) and not p.search.is_as_written(p)
         ]
+        with self._lock:
+            regions = [pick for pick in regions if self._can_fold(pick)]
         is_called = _call_policy([(cast(Layout, pick.layout), pick.schedules) for pick in regions])
         symbols: dict[Operation | None, Symbols] = {}
 
@@ -75,6 +78,19 @@ class Lowering:
             code.insert_before(following)
         _erase_unused([ops[op] for pick in (*regions, *nests) for op in pick.search.ops])
         return Output(module)
+
+    def _can_fold(self, pick: Pick) -> bool:
+        """Compute a region's constants. If a check on them fails, it has to fail in the call."""
+        layout = cast(Layout, pick.layout)
+        try:
+            self._constants_of(cast(RegionSearch, pick.search)).prepare(
+                constants_in(layout.steps, layout.results)
+            )
+        except InputError:
+            raise
+        except Error:
+            return False
+        return True
 
     def _nest(
         self,

@@ -4,8 +4,9 @@ Tensors come in through `to_buffer read_only` and go out through `to_tensor rest
 beside the code that uses them, so that a later bufferization sees each access where it happens.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import reduce
 from typing import Any, cast
 
 import numpy as np
@@ -17,6 +18,7 @@ from xdsl.dialects.builtin import (
     StridedLayoutAttr,
     TensorType,
     UnitAttr,
+    i1,
     i8,
     i64,
 )
@@ -28,22 +30,24 @@ from tilesat.egraph.tensors.stages import is_tensor
 from tilesat.extract.nests.search import Schedule
 from tilesat.extract.tensors.forms import SHAPE_ONLY, Form
 from tilesat.extract.tensors.jobs import Buffer
-from tilesat.extract.tensors.plans import Kernel, Step
+from tilesat.extract.tensors.steps import Kernel, Step, Version
 from tilesat.extract.tensors.tiles import REST, START
 from tilesat.extract.tensors.windows import Window
 from tilesat.ir import shapes
 from tilesat.ir.build import make, subview
-from tilesat.ir.builder import INDEX, ZERO, Builder, Index
+from tilesat.ir.builder import INDEX, Builder, Group, Index
 from tilesat.ir.constants import from_array
 from tilesat.ir.mixed import SLICE_ARRAYS, split_lists
 from tilesat.ir.storage import ALIGNMENT
-from tilesat.lowering.nests.constants import pack
+from tilesat.lowering.nests.constants import constant_layout, pack
 from tilesat.lowering.tensors import memory
 from tilesat.lowering.tensors.constants import Constants, cut_out
 from tilesat.lowering.tensors.indices import Indices
 from tilesat.lowering.tensors.symbols import Symbols, write_kernel
 
 _ALIGNED = IntegerAttr(ALIGNMENT, i64)
+
+Lives = Mapping[Buffer, tuple[int, int]]
 
 Probe = Callable[[Builder, str], AbstractContextManager[object]]
 """Writes code before and after the kernel of this name, as a profile does to time it."""
@@ -72,34 +76,37 @@ class RegionWriter:
     def write(
         self, steps: Sequence[Step], schedules: Sequence[Schedule], results: Sequence[Buffer] = ()
     ) -> None:
-        used = [list(_buffers(step)) for step in steps]
-        every = [*(buffer for each in used for buffer in each), *results]
-        if wanted := [b.value for b in every if b.is_constant and b is not SHAPE_ONLY]:
+        if wanted := constants_in(steps, results):
             self._constants.prepare(wanted)
-        lives: dict[Buffer, tuple[int, int]] = {}
-        for position, (step, buffers) in enumerate(zip(steps, used, strict=True)):
-            own = step.loop.tile_buffers.values() if step.loop and step.threads > 1 else ()
-            for buffer in (b for b in buffers if b.is_temporary and b not in own):
-                lives[buffer] = lives.get(buffer, (position,))[0], position
-        fixed = {buffer: life for buffer, life in lives.items() if None not in buffer.sizes}
-        offsets, size = memory.place(fixed) if len(fixed) > 1 else ({}, 0)
-        arena = [self._allocate(MemRefType(i8, [size]), [], "arena")] if offsets else []
-        for buffer in (b for b in results if b.is_result):
-            self._memrefs[buffer] = self._new(buffer)
-        remaining = iter(schedules)
-        for position, step in enumerate(steps):
-            mine = [buffer for buffer in dict.fromkeys(used[position]) if buffer in lives]
-            for buffer in (b for b in mine if lives[b][0] == position):
-                if buffer in offsets:
-                    operands = [*arena, self._code.number(offsets[buffer]), []]
-                    self._memrefs[buffer] = self._code.value("memref.view", operands, _type(buffer))  # type: ignore[arg-type]
-                else:
-                    self._memrefs[buffer] = self._new(buffer)
+        self._placed(_lives(steps), results, lambda: self._steps(steps, schedules))
+
+    def _steps(self, steps: Sequence[Step], schedules: Sequence[Schedule]) -> None:
+        lives, remaining, position = _lives(steps), iter(schedules), 0
+        for step in steps:
+            mine = [b for b in dict.fromkeys(_buffers(step)) if b in lives and None in b.sizes]
+            end = position + len(step.kernels)
+            self._memrefs |= {b: self._new(b) for b in mine if lives[b][0] >= position}
             self._step(step, [next(remaining) for _ in step.every_kernel])
-            for buffer in (b for b in mine if lives[b][1] == position and b not in offsets):
+            for buffer in (b for b in mine if lives[b][1] < end):
                 self._code.effect("memref.dealloc", self._memrefs[buffer])
-        for whole in arena:
-            self._code.effect("memref.dealloc", whole)
+            position = end
+
+    def _placed(self, lives: Lives, results: Sequence[Buffer], write: Callable[[], object]) -> None:
+        """Give each buffer of a static size its place in one arena, while `write` writes."""
+        fixed = {buffer: life for buffer, life in lives.items() if None not in buffer.sizes}
+        if len(fixed) > 1:
+            offsets, size = memory.place(fixed)
+            owned = [self._allocate(MemRefType(i8, [size]), [], "arena")]
+            for buffer, offset in offsets.items():
+                operands: list[Group] = [*owned, self._code.number(offset), []]
+                self._memrefs[buffer] = self._code.value("memref.view", operands, _type(buffer))
+        else:
+            owned = [self._new(buffer) for buffer in fixed]
+            self._memrefs.update(zip(fixed, owned, strict=True))
+        self._memrefs |= {buffer: self._new(buffer) for buffer in results if buffer.is_result}
+        write()
+        for memref in owned:
+            self._code.effect("memref.dealloc", memref)
 
     def result(self, buffer: Buffer, type_: Attribute) -> SSAValue:
         """A root's buffer as the tensor or the scalar that the program wants."""
@@ -137,39 +144,67 @@ class RegionWriter:
         code, loop, values = self._code, step.loop, self._indices.values
         for buffer in (b for b in _buffers(step) if b.source is not None):
             self._memref(buffer)  # ahead of the loop
-        extent = (
-            Index(self._indices.value(loop.extent))
-            if loop.extent.terms
-            else Index(None, loop.extent.constant)
-        )
+        extent, *outer = (self._index(size) for size in (loop.extent, *loop.outer_extents))
         rest = code.remainder(extent, loop.size)
         end = code.difference(extent, rest)
 
-        def tile(
-            start: Index, kernels: Sequence[Kernel], own: Sequence[Schedule]
-        ) -> dict[Any, SSAValue]:
+        def tile(start: Index, kernels: Sequence[Kernel], own: Sequence[Schedule]) -> None:
             values[START] = code.index(start)
-            private = list(loop.tile_buffers.values()) if step.threads > 1 else []
-            self._memrefs.update((buffer, self._new(buffer)) for buffer in private)
-            for kernel, schedule in zip(kernels, own, strict=False):
-                self._kernel(kernel, schedule)
-            for buffer in private:
-                code.effect("memref.dealloc", self._memrefs[buffer])
-            return {}
+            lives = _lives([Step((kernel,)) for kernel in kernels]) if step.threads > 1 else {}
+            private = {b: life for b, life in lives.items() if b in loop.tile_buffers.values()}
+            dynamic = {buffer: self._new(buffer) for buffer in private if None in buffer.sizes}
+            self._memrefs |= dynamic
+            self._placed(private, (), lambda: list(map(self._kernel, kernels, own)))
+            for memref in dynamic.values():
+                code.effect("memref.dealloc", memref)
 
-        if step.threads > 1:
-            trips = code.function_of(extent, lambda d: d // loop.size)
-            with code.forall(trips.offset if trips.base is None else code.index(trips)) as trip:
-                tile(code.sum([(trip, loop.size)]), step.kernels, schedules)
-        else:
-            code.loop(
-                "tile", (ZERO, end, loop.size), {}, lambda at, _: tile(at, step.kernels, schedules)
-            )
+        def over(counts: Sequence[Index], inner: Callable[[Sequence[Index]], None]) -> None:
+            def body(indices: Sequence[Index]) -> None:
+                values.update(
+                    ((START, n), code.index(i)) for n, i in enumerate(indices[: len(outer)])
+                )
+                inner(indices)
+
+            code.nest(counts, body, is_parallel=step.threads > 1)
+
+        trips = code.function_of(extent, lambda d: d // loop.size)
+        over(
+            [*outer, trips],
+            lambda at: tile(code.sum([(at[-1], loop.size)]), step.kernels, schedules),
+        )
         if step.last_tile:
             values[REST] = code.index(rest)
-            tile(end, step.last_tile, schedules[len(step.kernels) :])
+            over(outer, lambda _: tile(end, step.last_tile, schedules[len(step.kernels) :]))
+
+    def _index(self, size: Size) -> Index:
+        return Index(self._indices.value(size)) if size.terms else Index(None, size.constant)
 
     def _kernel(self, kernel: Kernel, schedule: Schedule) -> None:
+        """If it has versions for other sizes, and the usual schedule, a test picks one."""
+        code, job, conditions = self._code, kernel.job, list[SSAValue]()
+        if job.gate is not None:
+            gate = self._memref(job.steps[job.gate].data.buffer)
+            conditions.append(code.value("memref.load", [gate, []], i1))
+
+        def choose(versions: Sequence[Version]) -> list[SSAValue]:
+            if not versions:
+                self._call(kernel, schedule)
+                return []
+            first, *others = versions
+            points = reduce(
+                lambda a, b: code.value("arith.muli", [a, b], INDEX),
+                map(self._indices.value, first.sizes),
+            )
+            is_small = code.compare("ule", points, code.number(first.most))
+            code.either(
+                [is_small], lambda: self._call(kernel, first.schedule) or [], lambda: choose(others)
+            )
+            return []
+
+        with self._probe(code, job.name), code.when(conditions):
+            choose(kernel.versions if schedule.nest == kernel.search.cheapest.nest else ())
+
+    def _call(self, kernel: Kernel, schedule: Schedule) -> None:
         call, values = kernel.call, self._indices.values
         operands = [
             self._packed(window, schedule, number)
@@ -190,18 +225,18 @@ class RegionWriter:
         in_one_space = all(
             isinstance(getattr(v.type, "memory_space", NoneAttr()), NoneAttr) for v in operands
         )
-        with self._probe(self._code, kernel.job.name):
-            if in_one_space and self._is_called(call.form, schedule):
-                stem = kernel.job.name.rpartition(".")[2]
-                self._symbols.call(self._code, stem, call.form, schedule, operands)
-            else:
-                write_kernel(self._code, call.form, schedule, operands)
+        if in_one_space and self._is_called(call.form, schedule):
+            stem = kernel.job.name.rpartition(".")[2]
+            self._symbols.call(self._code, stem, call.form, schedule, operands)
+        else:
+            write_kernel(self._code, call.form, schedule, operands)
 
     def _packed(self, window: Window, schedule: Schedule, number: int) -> SSAValue:
         nest, buffer = cast(Any, schedule.nest), window.buffer
+        layout = constant_layout(schedule.kernel, nest, number)
         return self._symbols.constant(
             self._code,
-            (window, schedule.kernel, nest.tile, number in nest.prefetched, number),
+            (window, *map(tuple, (layout.dims, layout.cut.items(), layout.inner, layout.shape))),
             type_named(buffer.element),
             lambda: pack(
                 cut_out(self._constants[buffer.value], window), schedule.kernel, nest, number
@@ -258,6 +293,33 @@ def _sizes(shape: Sequence[int | None]) -> list[int]:
 
 def _type(buffer: Buffer) -> MemRefType:
     return MemRefType(type_named(buffer.element), _sizes(buffer.sizes))
+
+
+def constants_in(steps: Sequence[Step], results: Sequence[Buffer]) -> list[int]:
+    """The classes whose values some steps need."""
+    every = (*(buffer for step in steps for buffer in _buffers(step)), *results)
+    return [b.value for b in every if b.is_constant and b is not SHAPE_ONLY]
+
+
+def _lives(steps: Sequence[Step]) -> Lives:
+    """The first and the last kernel that needs each temporary, but for those of single threads.
+
+    Within a tile loop, only a tile's own buffers come and go.
+    """
+    lives: dict[Buffer, tuple[int, int]] = {}
+    start = 0
+    for step in steps:
+        own, end = (
+            {*step.loop.tile_buffers.values()} if step.loop else (),
+            start + len(step.kernels),
+        )
+        for position, kernel in enumerate(step.kernels, start):
+            for buffer in (use.buffer for use in kernel.job.uses if use.buffer.is_temporary):
+                first, last = (position, position) if buffer in own else (start, end - 1)
+                if buffer not in own or step.threads == 1:
+                    lives[buffer] = lives.get(buffer, (first,))[0], last
+        start = end
+    return lives
 
 
 def _buffers(step: Step) -> Iterator[Buffer]:
