@@ -7,8 +7,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 
-import networkx as nx
-
 from tilesat.egraph.affine.boxes import crossings
 from tilesat.egraph.affine.constraints import Bounds, Form, bounds, dims_of, eliminated
 from tilesat.egraph.affine.dependences import Dependences
@@ -47,6 +45,10 @@ class Stepper:
 
     def components(self, pieces: Pieces) -> list[Pieces]:
         """The smallest groups that can run one after another. Those with fewer loops go first."""
+        if len(pieces) == 1:
+            return [pieces]
+        import networkx as nx  # slow to import
+
         graph: nx.DiGraph[int] = nx.DiGraph()
         graph.add_nodes_from(range(len(pieces)))
         graph.add_edges_from(tuple(map(pieces.index, e)) for e in self._dependences.edges(pieces))  # type: ignore[misc]

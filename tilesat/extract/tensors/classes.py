@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import networkx as nx
-
 from tilesat.egraph.engine.graph import Graph, Row
 from tilesat.egraph.tensors.sizes import Shape
 from tilesat.egraph.tensors.terms import FIELDS, LISTED, Terms
@@ -127,6 +125,10 @@ def _without_cycles(nodes: dict[int, list[Node]], rank: dict[int, int]) -> dict[
         for c in rank
     }
     edges = [(c, child) for c in rank for node in usable[c] for child in node.children]
+    if all(rank[child] < rank[c] for c, child in edges):
+        return usable
+    import networkx as nx  # slow to import
+
     cycles = (each for each in nx.strongly_connected_components(nx.DiGraph(edges)) if len(each) > 1)
     for cycle in cycles:
         for c in cycle:

@@ -11,8 +11,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-import networkx as nx
-
 from tilesat.egraph.tensors.access import axes_in, axis, plain_axis, quotient
 from tilesat.egraph.tensors.scalars import bytes_of
 from tilesat.egraph.tensors.sizes import Shape, Size, estimated, volume
@@ -92,6 +90,8 @@ class OrderChooser:
 
     def best(self, offers: Mapping[Buffer, Sequence[Order]], pinned: Orders) -> Orders:
         """Each chain takes its best common layout. Then single buffers change, if that helps."""
+        import networkx as nx  # slow to import
+
         orders: dict[Buffer, Order | None] = {**dict.fromkeys(offers), **pinned}
         free = [buffer for buffer in offers if buffer not in pinned]
         graph: nx.Graph[object] = nx.Graph((b, job) for b in free for job in self._users[b])

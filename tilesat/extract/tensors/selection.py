@@ -142,7 +142,10 @@ class Selector:
                 return prices.read(number, size), []
             points = prices.size[node.children[0]] if node.kind == "Words" else size
             price, wants = self._pointwise(
-                number, node, frozenset([Reader(number, points, is_map=node.kind.startswith("Map"))]), inlined
+                number,
+                node,
+                frozenset([Reader(number, points, is_map=node.kind.startswith("Map"))]),
+                inlined,
             )
             return points * price, wants
         count = (
