@@ -12,7 +12,8 @@ from tests.support.stencil_inputs import BOX, TIMED, function, step
 from tests.support.stencil_programs import random_program, time_loop
 from tests.support.stencil_reference import assert_close, evaluate, random_fields
 from tilesat.csl import simulator
-from tilesat.csl.writing import write
+from tilesat.csl.writing import write_columns
+from tilesat.egraph.stencils.program import Program
 from tilesat.extract.stencils.search import StencilSearch
 from tilesat.ir.reading import parse
 from tilesat.options import Options
@@ -170,11 +171,11 @@ def test_the_model_agrees_with_the_simulator():
 
 @pytest.mark.parametrize("seed", range(20, 28))
 def test_a_plan_costs_no_more_than_the_input_and_takes_no_more_bytes_than_it_says(seed):
-    search = StencilSearch(parse(random_program(seed)[0]), Options("wse3", fast_math=True))
+    search = StencilSearch(Program(parse(random_program(seed)[0]), True), Options("wse3", fast_math=True))
     plan = search.best({})
     assert plan.cost <= search.untouched_cost
     said = sum(row["bytes"] for row in plan.decisions[-1]["table"])
-    assert simulator.check(write(search.pe_plan(plan))[1], "wse3").bytes <= said
+    assert simulator.check(write_columns(search.pe_plan(plan))[1], "wse3").bytes <= said
 
 
 def test_top_gives_distinct_programs_that_their_configs_name():
@@ -203,7 +204,7 @@ def test_a_users_cost_model_chooses():
 
 def test_a_trace_names_the_rules_behind_a_stage():
     text = time_loop("0.3 * u[1, 0, 0] + 0.3 * u[0, 0, 1] + 0.7 * u[0, 1, 0]")
-    search = StencilSearch(parse(text), Options("wse3", fast_math=True, trace=True))
+    search = StencilSearch(Program(parse(text), True), Options("wse3", fast_math=True, trace=True))
     rules = search.best({"stage0.chunk": 4, "stage0.reduce": "all"}).decisions[0]["rules"]
     assert {"exchange-in-chunks", "reduce-on-arrival", "factor-coefficients"} <= set(rules)
     assert "hoist-column" not in rules
@@ -220,7 +221,7 @@ def test_pe_code_only_gets_the_async_split():
     candidate = tilesat.optimize(path, target="wse3")
     assert "csl.task" in candidate.mlir
     assert (candidate.config, candidate.csl) == ({}, {})
-    with pytest.raises(tilesat.InputError, match="only a program of the stencil dialect"):
+    with pytest.raises(tilesat.InputError, match="only a program of linalg or stencil ops"):
         candidate.compile()
 
 

@@ -33,6 +33,8 @@ class Machine:
     """How many operands of one operation may come from the fabric."""
     memcpy_input_queues: frozenset[int]
     memcpy_output_queues: frozenset[int]
+    """A WSE-2 has none to itself: colors can share an output queue there."""
+    memcpy_microthreads: frozenset[int]
     switched_colors: frozenset[int]
     registers: int
     """The DSRs in each of the three register files."""
@@ -49,7 +51,6 @@ class Machine:
     system_task_ids: frozenset[int] = frozenset({29, 30})
     memcpy_task_ids: frozenset[int] = frozenset({21, 22, 23, 27, 28, 30})
     memcpy_colors: frozenset[int] = frozenset({21, 22, 23})
-    memcpy_microthreads: frozenset[int] = frozenset({0})
     memcpy_channels: int = 16
     """The most that a program may use. Each serves some rows of PEs."""
     hop_cycles: int = 1
@@ -124,7 +125,8 @@ WSE2 = Machine(
     microthread_ids=range(0),
     fabric_sources=2,
     memcpy_input_queues=frozenset({0}),
-    memcpy_output_queues=frozenset({0}),
+    memcpy_output_queues=frozenset(),
+    memcpy_microthreads=frozenset(),
     switched_colors=frozenset(range(24)),
     registers=32,
     simd=_simd(2),
@@ -140,6 +142,7 @@ WSE3 = Machine(
     fabric_sources=1,
     memcpy_input_queues=frozenset({0, 1}),
     memcpy_output_queues=frozenset({0, 1}),
+    memcpy_microthreads=frozenset({0}),
     switched_colors=frozenset({*range(10), 12, 13, 16, 17, 20, 21}),
     registers=48,
     simd=_simd(4),

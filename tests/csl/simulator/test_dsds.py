@@ -109,7 +109,7 @@ def test_cycles_follow_the_machine_and_timestamps_read_them(arch):
     runtime = started(row(main(body, declarations), size=1000, type="u32"), arch)
     elapsed = launch(runtime, np.zeros(1000, np.uint32))[0, 0]
     statistics = runtime.statistics()
-    per_cycle = {"wse2": 2, "wse3": 4}[arch]
+    per_cycle = {"wse2": 1, "wse3": 2}[arch]
     compute = 100 * (1000 // per_cycle + 1000 + 2 * MACHINES[arch].dsd_setup_cycles)
     assert statistics.compute_cycles[0, 0] == compute
     assert compute < elapsed < statistics.cycles[0, 0] < compute * 1.01

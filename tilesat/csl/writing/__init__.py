@@ -33,12 +33,14 @@ def write_columns(plan: PePlan) -> tuple[ModuleOp, dict[str, str]]:
     wrapper = new_wrapper(plan.program.function.sym_name, width, height, plan.machine.name)
     write_program(plan, wrapper.program_module.block)
     module, printer = _printed(wrapper)
+    way, radius = "multicast" if plan.radius else "neighbours", plan.radius
+    sizes = {"width": width, "height": height, "radius": radius}
     return module, {
-        "layout.csl": _fill(
-            "columns_layout.csl", width=width, height=height, exports=printer.exports
-        ),
-        "pe.csl": _fill("columns_pe.csl", width=width, height=height, body=printer.text),
-        **{name: _packaged(name) for name in ("exchange.csl", *sorted(printer.imports))},
+        "layout.csl": _fill(f"{way}_layout.csl", exports=printer.exports, **sizes),
+        "pe.csl": _fill("columns_pe.csl", body=printer.text, **sizes),
+        "exchange.csl": _fill("exchange.csl", way=f"{way}.csl"),
+        f"{way}.csl": _fill(f"{way}.csl", radius=radius, turns=radius + 1),
+        **{name: _packaged(name) for name in ("link.csl", *sorted(printer.imports))},
         **_host_files(columns_manifest(plan.program, plan.machine), plan.machine, width, height),
     }
 

@@ -26,7 +26,8 @@ from tilesat.lowering.wafer.transfers import LINK
 
 _IMPORTED = {MEMCPY: "sys_mod", EXCHANGE: "exchange", BUILTINS: "@"}
 """The names that the head of pe.csl gives them."""
-_CALLBACKS = {"on_hop": ("hop", "start", "length"), "on_chunk": ("start",), "on_done": ()}
+_CALLBACKS = ("on_hop", "on_chunk", "on_done")
+_START, _LENGTH = "exchange.chunk_start", "exchange.chunk_length"
 _INLINE = {f"arith.{name}" for name in ("addi", "muli", "cmpi", "index_cast", "extsi", "trunci")}
 _WIDE, _FUSED = "wide.csl", "fused.csl"
 _ON_PAIRS = {
@@ -414,14 +415,14 @@ class Printer:
         self._exchanges.append(op)
 
     def _callbacks(self, number: int, op: csl_stencil.ApplyOp) -> None:
-        with self._definition(_signature(f"exchange{number}_on_hop", _CALLBACKS["on_hop"])):
+        with self._definition(f"fn exchange{number}_on_hop() void"):
             self._hops(op)
-        with self._definition(_signature(f"exchange{number}_on_chunk", _CALLBACKS["on_chunk"])):
+        with self._definition(f"fn exchange{number}_on_chunk() void"):
             _, start, *arguments = op.receive_chunk.block.args
-            self._names[start] = "start"
+            self._names[start] = _START
             self._enter(arguments, [op.accumulator, *op.args_rchunk])
             self._block(op.receive_chunk.block)
-        with self._definition(_signature(f"exchange{number}_on_done", ())):
+        with self._definition(f"fn exchange{number}_on_done() void"):
             self._enter(op.done_exchange.block.args, [op.field, op.accumulator, *op.args_dexchng])
             self._block(op.done_exchange.block)
 
@@ -448,19 +449,17 @@ class Printer:
                 for index, word, is_whole in (move[e].get_values() for e in ("source", "target")):
                     if index not in arrays:
                         arrays[index] = self._again(op.operands[index])
-                    places += [arrays[index], _plus("start", word) if is_whole else str(word)]
-                length = _plus("length", move["margin"].value.data)
-                calls.append(f"exchange.from_{move['side'].data}({', '.join(places)}, {length});")
+                    places += [arrays[index], _plus(_START, word) if is_whole else str(word)]
+                places += [str(move["pitch"].value.data), _plus(_LENGTH, move["margin"].value.data)]
+                calls.append(f"exchange.from_{move['side'].data}({', '.join(places)});")
             bodies.append(calls)
-        self._switch("hop", bodies)
+        self._switch("exchange.hop", bodies)
 
     def _dispatchers(self) -> None:
-        for callback, parameters in _CALLBACKS.items():
-            with self._definition(_signature(callback, ("number", *parameters))):
-                call = f"{callback}({', '.join(parameters)});"
-                self._switch(
-                    "number", [[f"exchange{n}_{call}"] for n in range(len(self._exchanges))]
-                )
+        for callback in _CALLBACKS:
+            with self._definition(f"fn {callback}() void"):
+                calls = [[f"exchange{n}_{callback}();"] for n in range(len(self._exchanges))]
+                self._switch("exchange.running", calls)
 
     def _switch(self, variable: str, bodies: Sequence[Sequence[str]], first: int = 0) -> None:
         """Run the body with the variable's number, which a binary search finds."""
@@ -473,10 +472,6 @@ class Printer:
             self._switch(variable, bodies[:half], first)
         with self._braces("else"):
             self._switch(variable, bodies[half:], first + half)
-
-
-def _signature(name: str, parameters: Sequence[str]) -> str:
-    return f"fn {name}({', '.join(f'{parameter}: i16' for parameter in parameters)}) void"
 
 
 def _plus(name: str, number: int) -> str:

@@ -107,6 +107,7 @@ class SweepWriter:
                 "source": place(move.source),
                 "target": place(move.target),
                 "margin": IntegerAttr(move.margin, i64),
+                "pitch": IntegerAttr(move.pitch, i64),
             }
         )
 

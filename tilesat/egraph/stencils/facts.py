@@ -14,7 +14,18 @@ from tilesat.options import Options
 _OPS = {1: "Unary", 2: "Binary", 3: "Ternary"}
 _SUMS = ("arith.addf", "arith.subf")
 _KINDS = ("fixed", "remote", "own")
-_TABLES = ("Node", "Read", "Uniform", "Op1", "Op2", "Op3", "OnArrival", "Before", "Exchange")
+_TABLES: tuple[str, ...] = (
+    "Node",
+    "Read",
+    "Uniform",
+    "Op1",
+    "Op2",
+    "Op3",
+    "OnArrival",
+    "Before",
+    "Exchange",
+)
+_TABLES += ("Hops", "Multicast")
 STEPS = ("Total", "Factored")
 """Tables that are never extracted, but tell a trace which rule a sum came from."""
 
@@ -27,6 +38,10 @@ def stencil_graph(program: Program, options: Options) -> Graph:
         _add_kernel(facts, table, kernel)
         if any(table[result].is_remote for result in kernel.results):
             facts["Exchanges"].append((index, kernel.depth))
+    reads = [read for k in program.kernels for a in k.stage.assignments for read in a.reads]
+    steps = [sorted(map(abs, read.access.offset[:2])) for read in reads]
+    if not any(shorter for shorter, _ in steps):
+        facts["Star"] = [(max((longer for _, longer in steps), default=0),)]
     facts["ChunkSize"] = [(n,) for n in range(1, max(k.depth for k in program.kernels))]
     facts["Scalar"].append((ONE, 0))
     facts["Addend"].append((ONE, len(_KINDS) * (len(table) + 1), "own"))

@@ -10,12 +10,13 @@ from xdsl.traits import SymbolTable, is_side_effect_free
 
 from tilesat.analysis.aliases import is_buffer, roots
 from tilesat.egraph.stencils.boxes import Access, accesses
+from tilesat.egraph.stencils.reductions import lift_reductions
 from tilesat.ir.location import error_at
 
 KNOWN = frozenset({
     "stencil.access", "stencil.alloc", "stencil.apply", "stencil.buffer", "stencil.cast",
     "stencil.external_load", "stencil.external_store", "stencil.index", "stencil.load",
-    "stencil.return", "stencil.store", "stencil.store_result",
+    "stencil.reduce", "stencil.return", "stencil.store", "stencil.store_result", "stencil.yield",
 })  # fmt: skip
 
 
@@ -63,6 +64,8 @@ def normalize(function: func.FuncOp) -> None:
         _check(op)
         if isinstance(op, stencil.BufferOp | stencil.StoreResultOp):
             Rewriter.replace_op(op, [], [op.operands[0]])
+    for apply in _applies(function):
+        lift_reductions(apply, function)
     for apply in _applies(function):
         _split(apply)
     for op in reversed(list(function.walk())):

@@ -6,7 +6,7 @@ All that the target cannot do is refused here, at the op.
 from dataclasses import dataclass
 from typing import cast
 
-from xdsl.dialects import arith, func, llvm, stencil
+from xdsl.dialects import arith, func, stencil
 from xdsl.dialects.builtin import ModuleOp, f16, f32
 from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 

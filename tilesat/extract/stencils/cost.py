@@ -15,10 +15,11 @@ ASSUMED_TRIPS = 100
 """For a loop whose length is known only when it runs."""
 
 # The statements that the exchange library and the printed code run, beside the work itself.
-_STATEMENTS_PER_MOVE = 12
+_STATEMENTS_PER_MOVE, _STATEMENTS_PER_TURN = 18, 19
 _STATEMENTS_PER_CHUNK = 7
 _STATEMENTS_PER_SWEEP = 20
-_STATEMENTS_PER_POINT = 5
+_STATEMENTS_PER_POINT = 6
+_ACCESSES_PER_POINT = 3
 
 
 @dataclass(frozen=True)
@@ -30,23 +31,32 @@ class WseCost:
         """One op on `depth` points, `chunk` at a time."""
         known = ARITHMETIC[op]
         if known.builtin is None:
-            cycles = depth * _STATEMENTS_PER_POINT * self.machine.statement_cycles
+            point = _STATEMENTS_PER_POINT * self.machine.statement_cycles
+            point += _ACCESSES_PER_POINT * self.machine.access_cycles
+            point += self.machine.routine_cycles.get(known.routine or "", self.machine.float_cycles)
+            cycles = depth * point
         else:
             whole, rest = divmod(depth, chunk)
             cycles = whole * self.machine.dsd_cycles(known.builtin, chunk)
             cycles += self.machine.dsd_cycles(known.builtin, rest) if rest else 0
         return self.options.price(known.builtin or op, {"points": depth, "chunk": chunk}, cycles)
 
-    def move(self, depth: int, chunk: int, margin: int = 0) -> float:
+    def move(self, depth: int, chunk: int, margin: int = 0, radius: int = 0) -> float:
         """Passing `depth` points on and getting as many, in chunks that each take `margin` more.
 
-        Each word that is sent or received takes a cycle of the PE's one datapath.
+        In a multicast, it gets as many from each PE within the `radius`, one in each turn. Each word
+        that is sent or received takes a cycle of the PE's one datapath.
         """
-        machine = self.machine
-        start = 2 * machine.dsd_setup_cycles + machine.task_switch_cycles
-        start += _STATEMENTS_PER_MOVE * machine.statement_cycles
-        cycles = 2 * depth + -(-depth // chunk) * (2 * margin + start)
-        details = {"points": depth, "chunk": chunk, "margin": margin}
+        machine, transfers = self.machine, 1 + (radius or 1)
+        setup = machine.dsd_setup_cycles + 3 * machine.descriptor_cycles
+        if radius:
+            turn = machine.task_switch_cycles + _STATEMENTS_PER_TURN * machine.statement_cycles
+            start = transfers * (setup + turn) + 2 * machine.dsd_setup_cycles
+        else:
+            start = transfers * setup + machine.task_switch_cycles
+            start += _STATEMENTS_PER_MOVE * machine.statement_cycles
+        cycles = transfers * depth + -(-depth // chunk) * (transfers * margin + start)
+        details = {"points": depth, "chunk": chunk, "margin": margin, "radius": radius}
         return self.options.price("move", details, cycles)
 
     def exchange(self, depth: int, chunk: int) -> float:

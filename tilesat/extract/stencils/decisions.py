@@ -6,7 +6,9 @@ from typing import Any
 from tilesat.egraph.stencils.ops import ARITHMETIC
 from tilesat.errors import Infeasible
 from tilesat.extract.stencils.plan import PePlan, StagePlan
+from tilesat.extract.stencils.routes import SIDES
 from tilesat.extract.stencils.sweep import Sweep
+from tilesat.extract.wafer.steps import BACKWARD, FORWARD, Link
 from tilesat.ir.location import where
 from tilesat.options import Config
 
@@ -25,6 +27,7 @@ def decisions(pe: PePlan, config: Config, rules: list[list[str]]) -> tuple[dict[
         "at": _at(pe),
         "what": f"runs on {width}×{height} PEs, and takes {used} of the {limit} bytes of each",
         "table": [{"part": part, "bytes": size} for part, size in pe.memory.items()],
+        "grid": {"width": width, "height": height, "routes": _routes(pe)},
     }
     return (*found, memory)
 
@@ -36,6 +39,18 @@ def too_large(pe: PePlan, is_pinned: bool) -> Infeasible:
         f"{pe.machine.name} has {pe.machine.memory_bytes}: {parts}; "
         f"make the fields shorter in z{', or loosen the pins' if is_pinned else ''}"
     )
+
+
+def _routes(pe: PePlan) -> list[dict[str, Any]]:
+    """Those that carry words, as `explain` draws them."""
+    sweeps = [sweep for stage in pe.stages for sweep in stage.sweeps]
+    used = {move.side for sweep in sweeps for hop in sweep.hops for move in hop}
+    links = [
+        Link(int(dy != 0), FORWARD if dx + dy < 0 else BACKWARD)
+        for (dx, dy), side in SIDES.items()
+        if side in used
+    ]
+    return [{"name": link.name, **link._asdict()} for link in links]
 
 
 def _at(pe: PePlan) -> str:
@@ -65,7 +80,8 @@ def _describe(sweep: Sweep) -> str:
     if moves := sum(map(len, sweep.hops)):
         chunks = -(-sweep.depth // sweep.chunk)
         pieces = "whole" if chunks == 1 else f"in {chunks} chunks of up to {sweep.chunk}"
-        parts.append(f"receives {moves} column{'s' * (moves > 1)} {pieces}")
+        moves, how = moves * (sweep.radius or 1), " by multicast" * bool(sweep.radius)
+        parts.append(f"receives {moves} column{'s' * (moves > 1)}{how} {pieces}")
     for steps, when in (sweep.on_arrival, " on arrival"), (sweep.at_end, ""):
         counts = Counter(ARITHMETIC[step.op].builtin or step.op for step in steps)
         if counts:

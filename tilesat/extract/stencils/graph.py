@@ -34,6 +34,8 @@ class StencilGraph:
         self.chunks: dict[int, list[int]] = defaultdict(list)
         for stage, size, _ in sorted(graph["Exchange"]):
             self.chunks[stage].append(size)
+        self.radius = max((radius for radius, _ in graph["Multicast"]), default=0)
+        """Of a multicast, or 0 if the program cannot have one."""
         self.nodes: dict[int, list[Node]] = defaultdict(list)
         for table, op in ("Read", READ), ("Uniform", SCALAR):
             for number, value in graph[table]:
@@ -81,7 +83,7 @@ class StageGraph:
         outer = {level for value in values for level in graph.levels.get(value, ())}
         self.levels = sorted({*outer, len(kernel.enclosing)})
 
-    def rules_behind(self, terms: Sequence[Term], index: int, chunk: int) -> list[str]:
+    def rules_behind(self, terms: Sequence[Term], index: int, chunk: int, radius: int) -> list[str]:
         """The rules that made the chosen nodes. Empty unless the run was traced."""
         graph, table = self.graph, self.table
         given = {
@@ -90,6 +92,7 @@ class StageGraph:
             if entry.is_column
         }
         rows = [("Exchange", row) for row in graph.frozen["Exchange"] if row[:2] == (index, chunk)]
+        rows += [("Multicast", row) for row in graph.frozen["Multicast"] if radius]
         pending, seen = list(terms), set(terms)
         while pending:
             term = pending.pop()
@@ -130,6 +133,8 @@ def for_export(graph: StencilGraph, program: Program, cost: WseCost) -> Graph:
             stage, chunk, _ = row
             cycles = cost.exchange(program.kernels[stage].depth, chunk)
             return Shown(f"stage{stage} in chunks of {chunk}", cycles)
+        if name in ("Hops", "Multicast"):
+            return Shown(name.lower(), 0.0)
         if name in ("OnArrival", "Before"):
             return Shown(f"before level {row[0]}" if name == "Before" else "on arrival", 0.0)
         return Shown(ARITHMETIC[row[0]].builtin or row[0], cost.column_op(row[0], depth, depth))

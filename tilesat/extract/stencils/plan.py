@@ -13,6 +13,7 @@ from tilesat.egraph.stencils.ops import ARITHMETIC
 from tilesat.egraph.stencils.program import Kernel, Program, resolved
 from tilesat.extract.stencils.cost import WseCost, frequencies
 from tilesat.extract.stencils.liveness import Cell, allocate
+from tilesat.extract.stencils.selection import Choices
 from tilesat.extract.stencils.sweep import Buffer, Scheduler, Sweep, in_order
 from tilesat.extract.stencils.terms import HOISTED, Term
 from tilesat.targets.wse import Machine
@@ -21,6 +22,7 @@ WORD = 4
 
 # Upper bounds on the statements that are printed for each thing, with the variables that they need.
 _LIBRARY, _LIBRARY_DSD_OPS = 110, 8
+_MULTICAST, _MULTICAST_DSD_OPS = 70, 12
 _PER_SWEEP, _PER_HOP, _PER_BUFFER, _PER_POINT_LOOP, _PER_SCALAR = 14, 4, 4, 10, 5
 _PER_CONTROL_OP, _PER_CARRIED_VALUE, _PER_OTHER_OP, _PER_ARGUMENT = 16, 10, 3, 4
 
@@ -30,8 +32,7 @@ _WIDE, _FUSED, _TIMER = 90, 30, 12
 def library_statements(holders: Sequence[Operation | Block]) -> int:
     """An upper bound on the statements of wide.csl, fused.csl and timer.csl that the ops may need.
 
-    Only `csl/writing/widths.py` knows which integers are wide. A constant or a counter with constant
-    bounds is not, unless it is large.
+    Which integers are wide is settled later, so all count but small constants.
     """
     ops = [op for holder in holders for op in holder.walk()]
     values = [a for op in ops if isinstance(op, func.FuncOp) for a in op.args if a.first_use]
@@ -60,7 +61,8 @@ class StagePlan:
     @property
     def digest(self) -> tuple[int, ...]:
         """The same for choices that give the same code."""
-        return (*(term.digest for term in self.terms), *(sweep.chunk for sweep in self.sweeps))
+        moves = (number for sweep in self.sweeps for number in (sweep.chunk, sweep.radius))
+        return (*(term.digest for term in self.terms), *moves)
 
     @property
     def scratch_words(self) -> int:
@@ -68,7 +70,7 @@ class StagePlan:
 
 
 def plan_stage(
-    program: Program, kernel: Kernel, terms: Sequence[Term], chunk: int, cost: WseCost
+    program: Program, kernel: Kernel, terms: Sequence[Term], choices: Choices, cost: WseCost
 ) -> StagePlan:
     own_level = len(kernel.enclosing)
     outputs: list[list[tuple[Buffer, Term]]] = [[] for _ in range(own_level + 1)]
@@ -89,7 +91,8 @@ def plan_stage(
                 outputs[term.level].append((term, term.operands[0]))
         overwritten = kernel.stage.overwritten if level == own_level else ()
         buffers = [resolved(read.buffer) for read in overwritten]
-        scheduler = Scheduler(program.expressions, kernel.stage.box, chunk, outputs[level], buffers)
+        box, chunk, radius = kernel.stage.box, choices.chunk, choices.radius
+        scheduler = Scheduler(program.expressions, box, chunk, radius, outputs[level], buffers)
         sweeps.append(scheduler.sweep(level))
     cycles = _cycles(program, kernel, sweeps, cost)
     return StagePlan(kernel, tuple(reversed(sweeps)), ready, tuple(terms), cycles)
@@ -103,7 +106,7 @@ def _cycles(
     for sweep in sweeps:
         depth, chunk, frequency = sweep.depth, sweep.chunk, runs[sweep.level]
         if margins := [move.margin for hop in sweep.hops for move in hop]:
-            moving = sum(cost.move(depth, chunk, margin) for margin in margins)
+            moving = sum(cost.move(depth, chunk, margin, sweep.radius) for margin in margins)
             exchange += frequency * (cost.exchange(depth, chunk) + moving)
         for steps, length in (sweep.on_arrival, chunk), (sweep.at_end, depth):
             compute += frequency * sum(cost.column_op(step.op, depth, length) for step in steps)
@@ -128,6 +131,7 @@ class PePlan:
                 for scalar in sweep.scalars():
                     if program.expressions.value(scalar.number) is None:
                         self.scalars.setdefault(place(scalar.level), []).append(scalar.number)
+        self.radius = stages[0].sweeps[0].radius
         self.scratch_words = max(stage.scratch_words for stage in stages)
         self.columns: dict[Buffer, tuple[Cell, int]] = {}
         """Each kept temp and hoisted column, with the z of its first word."""
@@ -184,7 +188,8 @@ class PePlan:
         """An upper bound for what is printed, by the machine's sizes for code."""
         table, function = self.program.expressions, self.program.function
         dsd_ops, statements = _LIBRARY_DSD_OPS, _LIBRARY + _PER_ARGUMENT * len(function.args)
-        statements += library_statements([function])
+        statements += library_statements([function]) + _MULTICAST * bool(self.radius)
+        dsd_ops += _MULTICAST_DSD_OPS * bool(self.radius)
         for sweep in (sweep for stage in self.stages for sweep in stage.sweeps):
             builtins = sum(ARITHMETIC[step.op].builtin is not None for step in sweep.steps)
             buffers = {None if isinstance(v.buffer, Cell) else v.buffer for v in sweep.views()}

@@ -1,7 +1,8 @@
 """How columns get from where they live to the PEs that read them.
 
-PEs talk only to their four neighbours. A column from further away is passed on from PE to PE, first
-along x and then along y, and so each PE on the way holds a copy of it: a *slot*.
+Without multicast, PEs talk to their four neighbours. A column from further away is passed on, first
+along x and then along y, and so each PE on the way holds a copy of it: a *slot*. A multicast fills
+the slots of all PEs within its radius in one hop.
 """
 
 from collections.abc import Iterable
@@ -39,6 +40,11 @@ class Slot(NamedTuple):
         return self.dx // abs(self.dx), 0
 
     @property
+    def nearest(self) -> "Slot":
+        """For a slot in the PE's row or column, the neighbour's on that side."""
+        return self if self.is_own else Slot(self.buffer, *self.last_step)
+
+    @property
     def source(self) -> "Slot":
         """The slot that the neighbour sends."""
         dx, dy = self.last_step
@@ -53,10 +59,12 @@ class Routes:
     """The slots that are filled at the same time: one from each side of one axis."""
 
 
-def route(columns: Iterable[Column]) -> Routes:
+def route(columns: Iterable[Column], radius: int) -> Routes:
+    """With the `radius` of a multicast, a neighbour's slot stands for those behind it too."""
     reach: dict[Slot, range] = {}
     for column in columns:
         slot, dz = Slot.of(column), column.offset[2]
+        slot = slot.nearest if radius else slot
         while not slot.is_own:
             known = reach.get(slot, range(dz, dz + 1))
             reach[slot] = range(min(known.start, dz), max(known.stop, dz + 1))

@@ -27,6 +27,7 @@ from tilesat.spelling import listed_choice
 from tilesat.targets.wse import machine_named
 
 _Choices = tuple[Choices, ...]
+_EXCHANGE, _HOPS, _MULTICAST = "exchange", "hops", "multicast"
 
 
 def column_program(module: ModuleOp, options: Options) -> Program | None:
@@ -58,7 +59,10 @@ class StencilSearch:
         self._plain = tuple(Choices(kernel.depth, NOTHING, False) for kernel in program.kernels)
         """What a stage does where it has no knob."""
         hoisting = tuple(replace(choices, hoist=True) for choices in self._plain)
+        self._radius = graph.radius
         self.knobs: dict[str, tuple[Choice, ...]] = {}
+        if graph.radius:
+            self.knobs[_EXCHANGE] = (_HOPS, _MULTICAST)
         for index, plan in enumerate(self._pe_plan(hoisting).stages):
             if len(sizes := graph.chunks[index]) > 1:
                 self.knobs[knob(index, "chunk")] = tuple(sizes)
@@ -70,7 +74,7 @@ class StencilSearch:
     @cached_property
     def untouched_cost(self) -> float:
         """The input's own ops, in the chunks that it takes to fit."""
-        pairs = zip(self._stages, self._cheapest({}), strict=True)
+        pairs = zip(self._stages, self._cheapest({_EXCHANGE: _HOPS}), strict=True)
         return sum(self._as_written(stage, choices).total for stage, choices in pairs)
 
     def check(self, knob: str, value: object) -> Choice:
@@ -116,6 +120,9 @@ class StencilSearch:
 
     def _cheapest(self, pins: Config) -> _Choices:
         """Hoisting takes memory that chunks could use, so try doing without, stage by stage."""
+        if _EXCHANGE in self.knobs and _EXCHANGE not in pins:
+            ways = (self._cheapest({**pins, _EXCHANGE: way}) for way in self.knobs[_EXCHANGE])
+            return min(ways, key=self._rank)
         free = [name for name in self.knobs if name.endswith(".hoist") and name not in pins]
         tried = [{**pins, **dict.fromkeys(free, hoist)} for hoist in (True, False)]
         best = min(map(self._fitted, tried), key=self._rank)
@@ -178,6 +185,7 @@ class StencilSearch:
                 int(pins.get(knob(index, "chunk"), stage.chunk)),
                 str(pins.get(knob(index, "reduce"), stage.reduce)),
                 bool(pins.get(knob(index, "hoist"), stage.hoist)),
+                self._radius * (pins.get(_EXCHANGE) == _MULTICAST),
             )
             for index, stage in enumerate(self._plain)
         )
@@ -188,12 +196,13 @@ class StencilSearch:
             for index, stage in enumerate(choices)
             for name, value in vars(stage).items()
         }
+        values[_EXCHANGE] = _MULTICAST if choices[0].radius else _HOPS
         return {name: values[name] for name in self.knobs}
 
     def _plan(self, choices: _Choices) -> Plan:
         pe, config = self._pe_plan(choices), self._config(choices)
         rules = [
-            graph.rules_behind(pe.stages[index].terms, index, choices[index].chunk)
+            graph.rules_behind(pe.stages[index].terms, index, choices[index].chunk, pe.radius)
             for index, graph in enumerate(self._stages)
         ]
         causes = added((1.0, stage.cycles) for stage in pe.stages)
@@ -222,14 +231,14 @@ class StencilSearch:
     ) -> StagePlan:
         """Selection only estimates what shared values cost, so the input gets its chance too."""
         terms = select(stage, choices, ready, self._cost)
-        plans = [plan_stage(self._program, stage.kernel, terms, choices.chunk, self._cost)]
+        plans = [plan_stage(self._program, stage.kernel, terms, choices, self._cost)]
         if choices.reduce != NEIGHBOURS:
             plans.append(self._as_written(stage, choices))
         return min(plans, key=lambda plan: plan.total)
 
     def _as_written(self, stage: StageGraph, choices: Choices) -> StagePlan:
         terms = as_written(self._program.expressions, stage.kernel, choices.reduce != NOTHING)
-        return plan_stage(self._program, stage.kernel, terms, choices.chunk, self._cost)
+        return plan_stage(self._program, stage.kernel, terms, choices, self._cost)
 
 
 def _even_chunks(depth: int) -> list[int]:

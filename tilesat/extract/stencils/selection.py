@@ -28,6 +28,8 @@ class Choices:
     chunk: int
     reduce: str
     hoist: bool
+    radius: int = 0
+    """Of the multicast, or 0 for hops. All stages have the same."""
 
 
 class _Place(NamedTuple):

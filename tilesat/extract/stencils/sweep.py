@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from xdsl.ir import SSAValue
 
@@ -37,6 +38,8 @@ class Move:
     target: View
     margin: int
     """How many more points than the chunk's are needed, for reads at an offset in z."""
+    pitch: int
+    """In a multicast, the column of each PE further away goes so many words after `target`."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Sweep:
     box: Box
     level: int
     chunk: int
+    radius: int
+    """Of its multicasts, or 0."""
     hops: tuple[tuple[Move, ...], ...]
     on_arrival: tuple[Step, ...]
     at_end: tuple[Step, ...]
@@ -109,6 +114,7 @@ class Scheduler:
         table: Expressions,
         box: Box,
         chunk: int,
+        radius: int,
         outputs: Sequence[tuple[Buffer, Term]],
         overwritten: Sequence[SSAValue] = (),
     ) -> None:
@@ -116,7 +122,7 @@ class Scheduler:
         self._depth = box.shape[2]
         terms = in_order([term for _, term in outputs])
         self._reads = {term: self._column(term) for term in terms if term.op == READ}
-        self._routes = route(self._reads.values())
+        self._radius, self._routes = radius, route(self._reads.values(), radius)
         self._chunk = chunk if self._routes.hops else self._depth
         self._views: dict[Term, View] = {}
         self._cells: list[Cell] = []
@@ -134,7 +140,8 @@ class Scheduler:
         steps = [self._step(op) for op in self._ops]
         arriving = sum(map(self._arrives, self._ops))
         first, rest = tuple(steps[:arriving]), tuple(steps[arriving:])
-        return Sweep(self._box, level, self._chunk, hops, first, rest, allocate(self._cells))
+        words = allocate(self._cells)
+        return Sweep(self._box, level, self._chunk, self._radius, hops, first, rest, words)
 
     def _column(self, read: Term) -> Column:
         column: Column = self._table[read.number].leaf
@@ -181,42 +188,45 @@ class Scheduler:
                 term = min(free, key=self._time.__getitem__)
                 self._views[term] = view
 
-    def _cell(self, margin: int, first: int, last: int) -> View:
+    def _cell(self, margin: int, first: int, last: int, columns: int = 1) -> View:
         """Scratch memory. What is still read after the last chunk needs a whole column."""
         is_chunked = self._chunk < self._depth
         is_whole = not is_chunked or last > self._end_of_chunk
         if is_chunked and is_whole and first <= self._end_of_chunk:
             first = 0
-        cell = Cell((self._depth if is_whole else self._chunk) + margin, first, last)
+        cell = Cell(((self._depth if is_whole else self._chunk) + margin) * columns, first, last)
         self._cells.append(cell)
         return View(cell, 0, is_whole)
 
     def _moves(self) -> tuple[tuple[Move, ...], ...]:
-        reach = self._routes.reach
+        reach, columns = self._routes.reach, self._radius or 1
+
+        def holder(slot: Slot) -> Slot:
+            return slot.nearest if self._radius else slot
+
         filled = {slot: time for time, hop in enumerate(self._routes.hops) for slot in hop}
         last = dict(filled)
         needs = [(slot.source, time) for slot, time in filled.items()]
-        needs += [(Slot.of(column), self._last_use[term]) for term, column in self._reads.items()]
+        needs += [(holder(Slot.of(c)), self._last_use[term]) for term, c in self._reads.items()]
         for slot, time in needs:
             last[slot] = max(time, last.get(slot, time))
-        slots = {
-            slot: self._cell(len(reach[slot]) - 1, filled[slot], last[slot]) for slot in filled
-        }
+        slots = {s: self._cell(len(reach[s]) - 1, filled[s], last[s], columns) for s in filled}
+        pitches = {slot: cast(Cell, slots[slot].buffer).words // columns for slot in slots}
 
         def view(slot: Slot, dz: int) -> View:
             if slot.is_own:
                 return View(slot.buffer, self._box.low[2] + dz)
-            return View(slots[slot].buffer, dz - reach[slot].start, slots[slot].is_whole)
+            held = holder(slot)
+            behind = abs(slot.dx - held.dx + slot.dy - held.dy) * pitches[held]
+            return View(slots[held].buffer, behind + dz - reach[held].start, slots[held].is_whole)
+
+        def move(slot: Slot) -> Move:
+            source, margin = view(slot.source, reach[slot][0]), len(reach[slot]) - 1
+            return Move(SIDES[slot.last_step], source, slots[slot], margin, pitches[slot])
 
         for term, column in self._reads.items():
             self._views[term] = view(Slot.of(column), column.offset[2])
-        return tuple(
-            tuple(
-                Move(SIDES[s.last_step], view(s.source, reach[s][0]), slots[s], len(reach[s]) - 1)
-                for s in hop
-            )
-            for hop in self._routes.hops
-        )
+        return tuple(tuple(map(move, hop)) for hop in self._routes.hops)
 
     def _step(self, op: Term) -> Step:
         operands = tuple(map(self._operand, op.operands))

@@ -36,9 +36,9 @@ class Link(NamedTuple):
 
 
 def queues_for_links(machine: Machine) -> list[tuple[int, int]]:
-    """The input and the output queue that each link of a program may have."""
-    inputs = set(range(len(machine.input_queue_words))) - machine.memcpy_input_queues
-    outputs = set(range(len(machine.output_queue_words))) - machine.memcpy_output_queues
+    """The input and the output queue that each link of a program may have. memcpy uses 0."""
+    inputs = set(range(1, len(machine.input_queue_words))) - machine.memcpy_input_queues
+    outputs = set(range(1, len(machine.output_queue_words))) - machine.memcpy_output_queues
     return list(zip(sorted(inputs), sorted(outputs), strict=False))
 
 
