@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from ctypes import CFUNCTYPE, PYFUNCTYPE, c_int32, c_int64, c_void_p, py_object
 from dataclasses import dataclass
-from itertools import accumulate, chain, pairwise, starmap
+from itertools import accumulate, chain, starmap
 from typing import Any
 
 import numpy as np
@@ -52,7 +52,10 @@ class Kernel:
         kinds = [parameter.kind for parameter in self.parameters]
         self._scalars = [(n, starts[n]) for n, kind in enumerate(kinds) if kind == "scalar"]
         ends = list(accumulate(map(results.word_count, self.results), initial=end))
-        self._result_words = [slice(*pair) for pair in pairwise(ends)]
+        self._decoders = [
+            results.Decoder(result, start, self._library.release)
+            for result, start in zip(self.results, ends, strict=False)
+        ]
         self._words = c_int64 * ends[-1]
         self._last: tuple[Any, bytes] | None = None  # the fingerprint and words of checked arrays
 
@@ -82,13 +85,9 @@ class Kernel:
             raise type(failure)(
                 f"{failure}; the arrays have shapes {shapes}" if is_blamed else failure
             )
-        if not self.results:
-            return None
-        values = [
-            results.decode(result, words[where], arguments, self._library.release)
-            for result, where in zip(self.results, self._result_words, strict=True)
-        ]
-        return values[0] if len(values) == 1 else tuple(values)
+        if len(self._decoders) == 1:
+            return self._decoders[0](words, arguments)
+        return tuple(decode(words, arguments) for decode in self._decoders) or None
 
     def _check(self, arguments: Sequence[Any]) -> Any:
         """The words for a call with these arguments, if nothing is wrong with them."""

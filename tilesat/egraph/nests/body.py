@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import (
     IntegerAttr,
     IntegerType,
     MemRefType,
+    VectorType,
     bf16,
     f16,
     f32,
@@ -78,10 +79,11 @@ def is_number(element: Attribute) -> bool:
 def foreign_op(block: Block, is_generated: bool) -> Operation | None:
     """The first op of a body that is not arithmetic from scalars to one scalar, lane by lane.
 
-    A body that `is_generated` may also check conditions, and load from what it does not write.
+    A body that `is_generated` may also have checks, dot products, and loads of other buffers.
     """
     for op in list(block.ops)[:-1]:
-        if is_generated and op.name.startswith((LOAD, ASSERT, "vector.")):
+        is_part_of_dot = any(isinstance(v.type, VectorType) for v in (*op.operands, *op.results))
+        if is_generated and (is_part_of_dot or op.name in (LOAD, ASSERT)):
             continue
         known = op.name.startswith(("arith.", "math.", "linalg.index")) and op.name not in _SCALAR
         values = (*op.operands, *op.results)

@@ -195,6 +195,6 @@ class BodyTranslator:
             self._stage.outputs[number].result,
         )
         search = search_of(body) if result is None or result.first_use else None
-        if search and (passes := in_two_passes(self._terms, body, search, operands)):
+        for passes in in_two_passes(self._terms, body, search, operands) if search else ():
             self._terms.facts["Searchable"].append((term, passes[number]))
         return term

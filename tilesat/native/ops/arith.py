@@ -121,7 +121,27 @@ def _intrinsic(name: str, e: Emitter, *operands: Value) -> Value:
     allowed = fast_math_flags(e) if is_float(operands[0].type) else ""
     if _is_bfloat_vector(operands[0].type) and name not in ("fabs", "copysign"):
         return _to_bfloat(e.code, _intrinsic(name, e, *(_single(e.code, v) for v in operands)))
+    is_computed = all(value.name.startswith("%") for value in operands)
+    if name in ("maximum", "minimum") and is_computed and operands[0].type.endswith(" float>"):
+        return _extreme(e.code, name == "maximum", *operands)
     return e.code.intrinsic(name, *operands, flags=allowed)
+
+
+def _extreme(code: Code, is_maximum: bool, left: Value, right: Value) -> Value:
+    """On x86 this takes half the instructions of LLVM's own.
+
+    Where neither is the better, the union of their bits is the result: a NaN stays one, and equal
+    numbers stay what they are. Only the sign of a maximum needs both to have it.
+    """
+    better = compare_floats(code, "ogt" if is_maximum else "olt", left, right)
+    one, two = (code.cast("bitcast", v, shaped_like(v.type, "i32")) for v in (left, right))
+    union = code.binary("or", one, two)
+    if is_maximum:
+        signs = code.binary("and", code.binary("xor", one, two), -(2**31))
+        union = code.binary("xor", union, signs)
+    is_tie = compare_floats(code, "ueq", left, right)
+    tied = code.cast("bitcast", union, left.type)
+    return code.select(is_tie, tied, code.select(better, left, right))
 
 
 def _cast(opcode: str, e: Emitter, value: Value) -> Value:
