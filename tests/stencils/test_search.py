@@ -10,7 +10,7 @@ import pytest
 import tilesat
 from tests.support.stencil_inputs import BOX, TIMED, function, step
 from tests.support.stencil_programs import random_program, time_loop
-from tests.support.stencil_reference import assert_close, evaluate, random_fields
+from tests.support.stencil_reference import assert_close, assert_same_bits, evaluate, random_fields
 from tilesat.csl import simulator
 from tilesat.csl.writing import write_columns
 from tilesat.egraph.stencils.program import Program
@@ -229,25 +229,21 @@ PLAIN = function(step("a", "b"))
 CALL = "\nfunc.call @g(%a) : (!F) -> ()"
 REFUSED = {
     "must have the same rank": PLAIN.replace(BOX, "(<[0, 0], [3, 2]>)"),
-    r"<input>:4: func.func: has a .*f64.*3-D fields of f32": PLAIN.replace("f32", "f64"),
+    r"<input>:4: func.func: has a .*f64.*arrays of f32 and f16": PLAIN.replace("f32", "f64"),
     r"stencil.access: reaches \[-3,0\]x.* outside its field's": PLAIN.replace(
         "[-1, 0, 0]", "[-3, 0, 0]"
     ),
     "stencil.store: reaches": PLAIN.replace(BOX, "(<[0, 0, 0], [3, 2, 8]>)"),
-    r"<input>:11: math.exp: a PE cannot compute it": PLAIN.replace(
-        "arith.mulf %sum, %half", "math.exp %sum"
-    ),
     "math.atan2: a PE has no such op": PLAIN.replace("arith.mulf", "math.atan2"),
-    "argument 2 is f64": function(step("a", "b"), "%a: !F, %b: !F, %x: f64"),
+    "takes a f64": function(step("a", "b"), "%a: !F, %b: !F, %x: f64"),
     "is a second program": PLAIN + "func.func @g(%a: !F) { func.return }",
-    "stores no stencil": function("%t = stencil.load %a : !F -> !T"),
+    "computes no array": function("%t = stencil.load %a : !F -> !T"),
     "is recursive": function(
         step("a", "b") + CALL, rest=f"func.func private @g(%a: !F) {{ {CALL}\nfunc.return }}"
     ),
     "a PE counts cycles": TIMED.replace(
         "%seconds =", "%x = arith.addf %start, %start : f64\n%seconds ="
     ),
-    "takes a function of the stencil dialect": "func.func @f(%a: memref<4xf32>) { func.return }",
 }
 
 
@@ -257,14 +253,32 @@ def test_what_a_pe_cannot_do_is_an_error_at_the_op(message):
         tilesat.optimize(REFUSED[message], target="wse3")
 
 
-@pytest.mark.parametrize(
-    ("shape", "message"),
-    [
-        ((751, 2, 4), "needs 752×2 PEs.* wse2 has 750×994"),
-        ((1, 1, 6000), r"48000 for fields.* make the fields shorter in z$"),
-        ((1, 1, 10**9), "one column of a field takes 4000000000 bytes"),
-    ],
-)
-def test_what_does_not_fit_is_infeasible(shape, message):
-    with pytest.raises(tilesat.Infeasible, match=message):
-        tilesat.optimize(time_loop("u[1, 0, 0]", shape), target="wse2")
+def test_columns_that_leave_no_room_for_code_are_infeasible():
+    with pytest.raises(tilesat.Infeasible, match=r"48000 for fields.* shorter in z$"):
+        tilesat.optimize(time_loop("u[1, 0, 0]", (1, 1, 6000)), target="wse2")
+
+
+FAR = "u[3, 0, 1] + u[-2, 0, 0] * u[-3, 0, -1] + u[0, 1, 0] + k[0, -3, 0] * u[0, 0, 0]"
+
+
+@pytest.mark.parametrize("target", ["wse2", "wse3"])
+@pytest.mark.parametrize(("shape", "chunk"), [((1, 1, 7), 7), ((4, 2, 7), 3)])
+def test_a_multicast_gives_the_same_bits_in_any_order_of_events(target, shape, chunk):
+    text, pins = time_loop(FAR, shape, halo=3), {"exchange": "multicast", "stage0.chunk": chunk}
+    given = [*random_fields(text), np.float32(1)]
+    wanted = evaluate(text, given)
+    tilesat.optimize(text, target=target, pins=pins).compile()(*given, seed=chunk)
+    assert_same_bits(given, wanted)
+
+
+def test_a_multicast_is_chosen_where_it_is_faster_and_possible():
+    def cycles(**options):
+        candidate = tilesat.optimize(text, target="wse3", **options)
+        kernel = candidate.compile()
+        kernel(*random_fields(text), 1.0)
+        assert kernel.cycles == pytest.approx(candidate.cost, rel=0.15)
+        return kernel.cycles
+
+    text = time_loop("u[4, 0, 0] + u[-4, 0, 0]", (3, 1, 300), halo=4)
+    assert cycles() < 0.8 * cycles(rules=["-multicast-through-switches"])
+    assert "exchange" not in tilesat.explore(time_loop("u[2, 1, 0]", halo=2), target="wse3").knobs

@@ -59,7 +59,7 @@ def _bounds(apply: stencil.ApplyOp, op: Operation) -> stencil.StencilBoundsAttr:
     if not boxes:
         raise error_at(op, "nothing says over which points; give the apply's result its bounds")
     box = reduce(Box.hull, boxes)
-    return stencil.StencilBoundsAttr(zip(box.low, box.high, strict=True))
+    return stencil.StencilBoundsAttr.from_bounds(list(zip(box.low, box.high, strict=True)))
 
 
 def _terms(apply: stencil.ApplyOp, op: stencil.ReduceOp, rank: int) -> stencil.ApplyOp:

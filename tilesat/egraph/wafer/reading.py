@@ -13,7 +13,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
 from tilesat.analysis.aliases import Aliases, roots
-from tilesat.analysis.effects import is_memref, is_tensor
+from tilesat.analysis.effects import has_static_shape, is_memref, is_tensor
 from tilesat.egraph.stencils import timers
 from tilesat.egraph.stencils.normalize import called_functions, inline_calls
 from tilesat.egraph.stencils.program import enclosing
@@ -53,6 +53,20 @@ def keep_only_entry(module: ModuleOp) -> None:
     inline_calls(entry, (entry,))
     for function in filter(None, called):
         Rewriter.erase_op(function)
+    for argument in entry.args:
+        if not has_static_shape(argument.type) and len(types := _static_casts(argument)) == 1:
+            Rewriter.replace_value_with_new_type(argument, types.pop())
+    entry.update_function_type()
+
+
+def _static_casts(value: SSAValue) -> set[Attribute]:
+    """The static types that the value is cast to, which say what shape it has."""
+    casts = [use.operation.results[0] for use in value.uses if use.operation.name == "memref.cast"]
+    return {
+        type_
+        for each in casts
+        for type_ in ({each.type} if has_static_shape(each.type) else _static_casts(each))
+    }
 
 
 def read_program(source: func.FuncOp, fast_math: bool) -> Program:
@@ -60,6 +74,7 @@ def read_program(source: func.FuncOp, fast_math: bool) -> Program:
     types = [_stored_type(argument, source) for argument in source.args]
     function = func.FuncOp(source.sym_name.data, (types, []))
     function.location = source.location
+    ModuleOp([function])  # in which the timer functions are looked up
     signature = source.function_type
     program = Program(function, signature.inputs.data, signature.outputs.data, fast_math)
     _split_multiply_adds(program, source)

@@ -17,7 +17,6 @@ from tilesat.egraph.wafer.kernels import Array
 from tilesat.egraph.wafer.vectors import MAP, Adjusted, Vectorized
 from tilesat.egraph.wafer.vectors import Step as Operation_
 from tilesat.extract.stencils.cost import ASSUMED_TRIPS
-from tilesat.extract.wafer.graph import REGISTERS
 from tilesat.extract.wafer.layouts import Grid
 from tilesat.extract.wafer.steps import (
     MULTICAST,
@@ -158,8 +157,8 @@ class WaferCost:
                 cycles += trips * self._statements(_PER_LOOP + _PER_TRIP * lengths[loop])
                 trips *= lengths[loop]
                 moving.append(loop)
-        for loop in step.inner if step.tile.strip else ():
-            strips = -(-lengths[loop] // step.tile.strip)
+        for loop in step.inner if step.strip else ():
+            strips = -(-lengths[loop] // step.strip)
             cycles += trips * strips * self._statements(_PER_TRIP + 2 * len(step.operands))
             trips, lengths[loop] = trips * strips, lengths[loop] / strips
             moving.append(loop)
@@ -169,7 +168,7 @@ class WaferCost:
         ]
         if step.body is None:
             return cycles + trips * self._point(step, is_moving)
-        if step.tile.kind == REGISTERS:
+        if step.is_product:
             return cycles + trips * self._product(step, lengths, is_moving)
         picks = sum(step.loops[loop].is_ragged for loop in step.inner)
         cycles += picks * (self._statements(2) + self.machine.descriptor_cycles)

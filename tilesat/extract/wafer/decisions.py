@@ -5,7 +5,6 @@ from typing import Any
 
 from tilesat.egraph.wafer.facts import SIDES
 from tilesat.errors import Infeasible
-from tilesat.extract.wafer.graph import REGISTERS
 from tilesat.extract.wafer.layouts import Cut
 from tilesat.extract.wafer.plan import LONGEST_LOOP, Part, WaferPlan
 from tilesat.extract.wafer.steps import Broadcast, Compute, Load, Reduce, Shift, Step, Stream
@@ -108,4 +107,4 @@ def _operations(step: Compute) -> str:
     counts = Counter("map" if each.ops else each.builtin for each in steps)
     listed = " + ".join(f"{count} @{name}" for name, count in counts.items())
     loops = ", ".join(f"d{loop}" for loop in step.covers)
-    return f"{listed} over {loops}" + " in DSRs" * (step.tile.kind == REGISTERS)
+    return f"{listed} over {loops}" + " in DSRs" * (step.is_product)

@@ -19,6 +19,7 @@ from tilesat.extract.wafer.graph import (
     BROADCAST,
     COPY,
     REDUCE,
+    REGISTERS,
     Change,
     Collective,
     Nest,
@@ -262,7 +263,9 @@ class Planner:
     ) -> Compute:
         covers = block_loops(kernel, tile.loops[0]) if tile.kind == BLOCK else tile.loops
         body = self._bodies.vectorized(kernel, covers if tile.kind == BLOCK else covers[-1:])
-        step = Compute(kernel, tuple(loops), tuple(operands), tile, covers, body)
+        is_product = tile.kind == REGISTERS
+        covers = tuple(n for n in covers if is_product or loops[n].longest > 1)
+        step = Compute(kernel, tuple(loops), tuple(operands), covers, is_product, tile.strip, body)
         if body is None or not body.temporaries:
             return step
         storage = flat(prod(map(step.length, step.inner)))

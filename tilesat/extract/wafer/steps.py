@@ -10,7 +10,6 @@ from xdsl.ir import SSAValue
 
 from tilesat.egraph.wafer.kernels import Array, Index, Kernel
 from tilesat.egraph.wafer.vectors import Vectorized
-from tilesat.extract.wafer.graph import REGISTERS, Tile
 from tilesat.extract.wafer.layouts import Cut, Storage
 from tilesat.targets.wse import Machine
 
@@ -103,10 +102,14 @@ class Compute:
     loops: tuple[Loop, ...]
     operands: tuple[Operand, ...]
     """The inputs, and then the output."""
-    tile: Tile
-    covers: tuple[int, ...] = ()
+    covers: tuple[int, ...]
     """The loops that the body is vectorized over, outermost first."""
-    body: Vectorized | None = field(default=None, compare=False)
+    is_product: bool
+    """Whether its operands stay in DSRs, for a `@map` over the first of two loops."""
+    strip: int
+    """The most points that one operation covers, or 0 for all."""
+    body: Vectorized | None = field(compare=False)
+    """None for scalar code."""
     temporaries: tuple[Buffer, ...] = ()
     firsts: tuple[int, ...] = ()
     """The sides along which only the first PE runs it."""
@@ -118,8 +121,8 @@ class Compute:
         A `mem4d_dsd` has to be known when compiling, so a PE picks it from a few. A loop that may
         have any length takes a `mem1d_dsd`, or else stays a loop.
         """
-        free = [n for n in self.covers if len(self.loops[n].cuts) > 1 or self.tile.strip]
-        if self.tile.kind == REGISTERS:
+        free = [n for n in self.covers if len(self.loops[n].cuts) > 1 or self.strip]
+        if self.is_product:
             is_short = self.operands[self.product[1]].step(self.covers[0]) <= LONGEST_STRIDE
             return self.covers if is_short or self.covers[0] not in free else self.covers[1:]
         for last in set(self.covers[-1:]).intersection(free):
@@ -140,7 +143,7 @@ class Compute:
 
     def length(self, loop: int) -> int:
         """The most points of an inner loop that one operation covers."""
-        return min(self.loops[loop].longest, self.tile.strip or self.loops[loop].longest)
+        return min(self.loops[loop].longest, self.strip or self.loops[loop].longest)
 
     @property
     def shapes(self) -> int:

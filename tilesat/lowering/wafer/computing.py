@@ -14,7 +14,6 @@ from tilesat.analysis.linear import Linear
 from tilesat.csl.ops import BUILTINS, arithmetic, dsd_operation, member_call
 from tilesat.egraph.wafer.kernels import loop_of
 from tilesat.egraph.wafer.vectors import MAP, Adjusted, Step, Vectorized
-from tilesat.extract.wafer.graph import REGISTERS
 from tilesat.extract.wafer.steps import Compute, Loop, Operand
 from tilesat.ir.builder import Builder
 from tilesat.lowering.wafer.pe import Number, Pe
@@ -55,17 +54,17 @@ class Computer:
             bounds = [self._bounds(loop, stack) for loop in step.loops]
             self._indices = [first + low for first, low, _ in bounds]
             self._lengths = {n: self._length(*bounds[n][1:]) for n in step.inner}
-            if step.body and not step.tile.strip:
+            if step.body and not step.strip:
                 self._prepare(step.body)
             for n in step.outer:
                 first, low, high = bounds[n]
                 if (high - low).static != 1:
                     self._indices[n] = first + stack.enter_context(pe.counting(f"d{n}", low, high))
-            for n in step.inner if step.tile.strip else ():
+            for n in step.inner if step.strip else ():
                 stack.enter_context(self._strips(n, *bounds[n]))
             if step.body is None:
                 self._point()
-            elif step.tile.kind == REGISTERS:
+            elif step.is_product:
                 self._product()
             else:
                 self._tile(step.body)
@@ -101,7 +100,7 @@ class Computer:
 
     @contextmanager
     def _strips(self, loop: int, first: Number, low: Number, high: Number) -> Iterator[None]:
-        pe, size = self._pe, self._step.tile.strip
+        pe, size = self._pe, self._step.strip
         with pe.counting("strip", Linear(0), high - low, size) as done:
             self._indices[loop] = first + low + done
             self._lengths[loop] = pe.extreme("arith.minsi", [Linear(size), high - low - done], i16)
@@ -113,7 +112,7 @@ class Computer:
         for value in (v for each in body.steps for v in each.operands):
             if isinstance(value, Adjusted) and not step.kernel.body.is_ancestor(value.value.owner):
                 self._operand(value)
-        if step.tile.kind != REGISTERS:
+        if not step.is_product:
             for value, operand in self._arguments.items():
                 if value in body.varying:
                     self._descriptor(operand)
