@@ -52,6 +52,7 @@ class Space:
 
     _result: Saturated | None
     _records: Recorded | None
+    _token: str
 
     def __init__(
         self,

@@ -62,7 +62,7 @@ def constants_of(target: CpuTarget) -> list[Constant]:
 class Accuracy(NamedTuple):
     """How well a target explains some batches."""
 
-    error: float  # the typical share by which a time is off, beyond what its whole batch is
+    error: float  # the mean share by which a time is off, beyond what its whole batch is
     regret: float  # by which the cheapest of a batch is slower than its fastest; a geometric mean
 
 
@@ -100,7 +100,7 @@ class Fit:
     def accuracy(self, target: CpuTarget) -> Accuracy:
         predicted = self._predicted(target)
         misses = np.split(self._measured - predicted, self._firsts[1:])
-        error = np.median(np.abs(np.concatenate([each - np.median(each) for each in misses])))
+        error = np.abs(np.concatenate([each - np.median(each) for each in misses])).mean()
         cheapest = self._behind(predicted) == 0
         regrets = np.minimum.reduceat(
             np.where(cheapest, self._behind(self._measured), inf), self._firsts
@@ -153,7 +153,7 @@ class Fit:
 
     def _predicted(self, target: CpuTarget) -> Floats:
         cycles = np.concatenate([repricer.cycles(target) for repricer in self._repricers])
-        return np.log(cycles.clip(1))
+        return np.asarray(np.log(cycles.clip(1)))
 
     def _target(self, moves: Floats, digits: int = 17) -> CpuTarget:
         target = self._start

@@ -54,7 +54,7 @@ def main(args: Namespace) -> None:
     before, after = fit.accuracy(found.target), fit.accuracy(target)
     count = sum(len(batch.cycles) for batch in found.batches)
     note(
-        f"fitted to {count} schedules: the usual error went from {before.error:.1%} to "
+        f"fitted to {count} schedules: the mean error went from {before.error:.1%} to "
         f"{after.error:.1%}, and the first choice from {before.regret:.1%} to {after.regret:.1%} "
         "behind the fastest"
     )

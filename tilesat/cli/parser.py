@@ -216,7 +216,7 @@ def _explain(command: ArgumentParser) -> None:
 def _calibrate(command: ArgumentParser) -> None:
     add = command.add_argument
     _add_output(command, "write the target file here")
-    add("--seconds", metavar="S", default=90, help="about how long to measure (default 90)")
+    add("--seconds", metavar="S", default=90, help="about how long to take (default 90)")
     add("--save", metavar="FILE", type=Path, help="also write the measurements")
     add("--data", metavar="FILE", type=Path, help="measure nothing, and fit to what --save wrote")
 

@@ -5,7 +5,7 @@ from argparse import Namespace
 from tilesat.api.values import whole_number
 from tilesat.cli import inputs
 from tilesat.cli.outputs import emit, emit_json
-from tilesat.explain.tables import ranking, table_text
+from tilesat.explain.tables import knob_rows, ranking, table_text
 
 
 def main(args: Namespace) -> None:
@@ -16,11 +16,7 @@ def main(args: Namespace) -> None:
         listed = [{"cost": candidate.cost, "config": candidate.config} for candidate in top]
         emit_json({"knobs": space.knobs, "chosen": best.config, "top": listed})
         return
-    config = best.config
-    knobs = [
-        {"knob": name, "chosen": str(config[name]), "choices": " ".join(map(str, choices))}
-        for name, choices in space.knobs.items()
-    ]
+    knobs = knob_rows(space, best)
     emit(table_text(knobs) if knobs else "This program has no knobs.\n")
     if top:
         emit("\n" + table_text(ranking(top, best)))

@@ -211,6 +211,7 @@ def _identity(header: Mapping[str, Any]) -> dict[str, Any]:
         "target": kept,
         **{name: options[name] for name in ("fast_math", "noalias", "tile", "threads")},
         "grid": options.get("grid"),
+        "expect": options.get("expect") or None,
         "rules": [files.get(entry, entry) for entry in options["rules"]],
         **header.get("measure", {}),
     }

@@ -27,15 +27,17 @@ class Signature:
 
 def signature(kernel: Kernel) -> Signature:
     """Values are numbered: the operands first, then the steps. `:4` is a size in bytes."""
+    body = kernel.body
     steps = [
         f"{step.name}({_listed(step.arguments if step.dim is None else [f'd{step.dim}'])})"
         f":{step.bytes}"
-        for step in kernel.body.steps
+        for step in body.steps
     ]
     parts = [
         " ".join(map(_operand, kernel.operands)),
-        " ".join([*steps, f"yield({_listed(kernel.body.yields)})"]),
-        *["fast_math"] * kernel.body.fast_math,
+        " ".join([*steps, f"yield({_listed(body.yields)})"]),
+        *[f"starts {body.starts} finishes {body.finishes}"] * bool(body.finishes),
+        *["fast_math"] * body.fast_math,
         *[f"{kernel.threads} threads"] * (kernel.threads > 1),
     ]
     return Signature(
