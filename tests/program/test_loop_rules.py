@@ -11,10 +11,19 @@ from tilesat.ir.reading import parse
 from tilesat.native.kernel import compile_kernel
 from tilesat.options import Options
 
-RULES = (
-    "closed-form carried-from-counter strength-reduction merge-equal-loops unswitch peel-first "
-    "peel-last unroll unroll-constants inline-call horner"
-).split()
+RULES = [
+    "closed-form",
+    "carried-from-counter",
+    "strength-reduction",
+    "merge-equal-loops",
+    "unswitch",
+    "peel-first",
+    "peel-last",
+    "unroll",
+    "unroll-constants",
+    "inline-call",
+    "horner",
+]
 STEP = """
 func.func private @step(%s: {t}, %a: {t}) -> {t} {{
   %one = arith.constant 1 : {t}
@@ -123,7 +132,9 @@ class Loops:
             other = self.op(f"arith.addi {a}, {b} : {type}")
             return self.op(f"arith.select {test}, {other}, {a} : {type}")
         result = self.op(f"scf.if {test} -> {type} {{")
-        self.lines.append(f"scf.yield {self.op(f'arith.muli {a}, {b} : {type}')} : {type}\n}} else {{")
+        self.lines.append(
+            f"scf.yield {self.op(f'arith.muli {a}, {b} : {type}')} : {type}\n}} else {{"
+        )
         self.lines.append(f"scf.yield {self.op(f'arith.xori {a}, {b} : {type}')} : {type}\n}}")
         return result
 
@@ -172,7 +183,9 @@ def calling(argument, attribute=""):
     ],
 )
 def test_a_call_is_inlined_if_an_argument_is_invariant(program, rules, calls):
-    assert shorthand.meets(tilesat.optimize(program, rules=rules).mlir, f"func.call {calls}, divui* 0")
+    assert shorthand.meets(
+        tilesat.optimize(program, rules=rules).mlir, f"func.call {calls}, divui* 0"
+    )
 
 
 def test_the_cost_model_decides_whether_a_copy_is_made():

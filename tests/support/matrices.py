@@ -44,7 +44,9 @@ def function(name, formula, element="i32", /, **shapes):
         on = f"ins({', '.join(operand for operand, _ in operands)} : {types}) outs({out} : {type})"
         if isinstance(node, ast.Attribute):
             return emit(f"linalg.transpose {on} permutation = [1, 0]"), shape
-        return emit(f"linalg.{'matmul' if is_product else _OPS[type_of(node)]} {on} -> {type}"), shape
+        return emit(
+            f"linalg.{'matmul' if is_product else _OPS[type_of(node)]} {on} -> {type}"
+        ), shape
 
     result, shape = value(ast.parse(formula, mode="eval").body)
     signature = ", ".join(f"%{own}: {tensor(sizes, element)}" for own, sizes in shapes.items())
@@ -59,6 +61,6 @@ def type_of(node):
 
 def pair(equation, element="i32", name="mine", size="?"):
     """From `left -> right`, on matrices with one-letter names."""
-    shapes = {letter: (size, size) for letter in sorted(filter(str.islower, equation))}
+    shapes = dict.fromkeys(sorted(filter(str.islower, equation)), (size, size))
     sides = zip(("before", "after"), equation.split(" -> "), strict=True)
     return "".join(function(f"{name}.{side}", text, element, **shapes) for side, text in sides)

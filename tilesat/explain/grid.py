@@ -46,11 +46,13 @@ def _shown(count: int) -> list[int]:
     return list(range(count)) if count <= _MOST_SHOWN else [*range(_MOST_SHOWN - 1), count - 1]
 
 
-def _arrows(route: Mapping[str, Any], places: Mapping[int, int], across: int, color: str) -> list[str]:
+def _arrows(
+    route: Mapping[str, Any], places: Mapping[int, int], across: int, color: str
+) -> list[str]:
     """One line of PEs. A route that a router passes on runs through the PE, and a gap is dashed."""
     arrows = []
     for earlier, later in pairwise(places):
-        passes = route["kind"] == "multicast" and earlier > 0 or earlier % route["spacing"] != 0
+        passes = (route["kind"] == "multicast" and earlier > 0) or earlier % route["spacing"] != 0
         if earlier - earlier % route["spacing"] + route["spacing"] > max(places):
             continue
         ends = [places[earlier] + _SIZE * (not passes), places[later]]

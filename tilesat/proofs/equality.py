@@ -8,9 +8,8 @@ from typing import cast
 
 from networkx.utils import UnionFind
 from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
-from tilesat.analysis import effects
 from tilesat.analysis.symbols import Symbols
 from tilesat.egraph.engine.graph import Graph
 from tilesat.egraph.listing import all_rules, check_rules

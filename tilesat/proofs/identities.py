@@ -15,7 +15,6 @@ from xdsl.dialects.builtin import AnyFloat, IndexType, IntegerType, f16, f32, i1
 from xdsl.ir import Attribute
 from xdsl.utils.exceptions import VerifyException
 
-from tilesat.analysis.indices import signed
 from tilesat.egraph.engine import rulebook
 from tilesat.egraph.engine.run import check_rules
 from tilesat.egraph.program.folding import FLOAT_NAMES, bits_of
@@ -93,7 +92,11 @@ def _environments(rule: EggRule, laws: Mapping[str, list[Any]]) -> Iterator[Envi
     computed = {fact[1] for fact in rule.query if fact[0] == "=" and isinstance(fact[1], str)}
     flags = {n[3] for n in nodes if n[0] != "Const" and isinstance(n[3], str)} - computed
     # A flag makes more poison, which only helps a proof unless the flag is also on the right side.
-    used = set(re.findall(r"[^\s()]+", written([*rule.actions, *(f for f in rule.query if "&" in written(f))])))
+    used = set(
+        re.findall(
+            r"[^\s()]+", written([*rule.actions, *(f for f in rule.query if "&" in written(f))])
+        )
+    )
     is_one_way = rule.subsumes or "Becomes" in used
     variants = [needed, *(needed | more for more in _POISON)]
     choices: dict[str, list[Any]] = dict(types)

@@ -113,7 +113,9 @@ class Pattern(Rule):
             bound: Bindings = dict(open_types)
             handles = [cast(pdl.OperandOp, value.owner).value_type for value in operands]
             types = [self._build(h, bound, Block()) if h else free_type for h in handles]
-            types += [self._build(h[0], bound, Block()) if h else free_type for h in constants.values()]
+            types += [
+                self._build(h[0], bound, Block()) if h else free_type for h in constants.values()
+            ]
             block = Block(arg_types=types)
             for value, argument in zip((*operands, *constants), block.args, strict=True):
                 bound[value], argument.name_hint = argument, value.name_hint

@@ -177,7 +177,10 @@ def _only_valid_types(op: Operation, operands: Sequence[SSAValue]) -> list[Attri
     for shape in product(*choices):
         types = [_with_shape(op.result_types[0], shape)]
         trial = op.create(
-            operands=operands, result_types=types, properties=op.properties, attributes=op.attributes
+            operands=operands,
+            result_types=types,
+            properties=op.properties,
+            attributes=op.attributes,
         )
         with suppress(VerifyException):
             check(trial)

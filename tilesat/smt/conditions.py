@@ -1,7 +1,7 @@
 """Whether a rule's side conditions hold of what it matched, wherever that is computed."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import z3
@@ -9,6 +9,7 @@ from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
 
 from tilesat.analysis import loops
 from tilesat.ir.shapes import shape
+from tilesat.rules.context import DEPTH, is_looked_into
 from tilesat.rules.equations import PREDICATES
 from tilesat.rules.literals import literal_bits
 from tilesat.rules.patterns import Rule
@@ -25,7 +26,6 @@ from tilesat.smt.values import (
     variable,
 )
 
-_DEPTH = 3  # of the ops behind a matched value that are looked at
 _EFFORT = 2_000_000  # z3's own count of its steps, since a clock would make the output vary
 _STEPS = 2000
 
@@ -39,19 +39,17 @@ class Known(NamedTuple):
     operands: tuple["Known", ...] = ()  # of an "iv": its lower bound, upper bound and step
 
 
-def describe(value: SSAValue, leaves: dict[Hashable, int], depth: int = _DEPTH) -> Known:
+def describe(value: SSAValue, leaves: dict[Hashable, int], depth: int = DEPTH) -> Known:
     """`leaves` numbers the values of which nothing more is known."""
     op = value.owner
     if isinstance(op, Operation) and (bits := literal_bits(op)) is not None:
         return Known("constant", value.type, bits)
-    if isinstance(op, Operation) and depth and len(op.results) == 1:
-        is_scalar = all(v.type.name in ("index", "integer_type") for v in (*op.operands, value))
-        if is_scalar and op.operands and op.name.startswith(("arith.", "math.")):
-            name = op.name
-            if name in PREDICATES:
-                name += " " + PREDICATES[name][op.properties["predicate"].value.data]  # type: ignore[attr-defined]
-            operands = tuple(describe(operand, leaves, depth - 1) for operand in op.operands)
-            return Known(name, value.type, 0, operands)
+    if isinstance(op, Operation) and depth and is_looked_into(op):
+        name = op.name
+        if name in PREDICATES:
+            name += " " + PREDICATES[name][op.properties["predicate"].value.data]  # type: ignore[attr-defined]
+        operands = tuple(describe(operand, leaves, depth - 1) for operand in op.operands)
+        return Known(name, value.type, 0, operands)
     number = leaves.setdefault(value, len(leaves))
     if isinstance(value, BlockArgument) and (loop := value.block.parent_op()) is not None:
         for lower, upper, step in loops.ranges(loop)[value.index : value.index + 1]:
@@ -66,14 +64,35 @@ def _bound(bound: loops.Bound, type: Attribute, leaves: dict[Hashable, int]) -> 
     return Known("any", type, leaves.setdefault(bound, len(leaves)))
 
 
+@lru_cache(maxsize=1024)
+def conditions_of(rule: Rule) -> "Conditions":
+    """Each pass asks much the same, so the answers are kept."""
+    return Conditions(rule)
+
+
 class Conditions:
     """The side conditions of one rule."""
 
     def __init__(self, rule: Rule) -> None:
         self._rule = rule
-        self.hold = cache(self._hold)
+        self._hold = lru_cache(maxsize=4096)(self._prove)
 
-    def _hold(self, *known: Known | None) -> bool:
+    def hold(
+        self,
+        types: Mapping[SSAValue, Attribute],
+        scalars: Mapping[SSAValue, SSAValue | int],
+    ) -> bool:
+        """Each argument that the conditions use has its type. A scalar has a value or bits too."""
+        known = {argument: Known("tensor", type) for argument, type in types.items()}
+        leaves: dict[Hashable, int] = {}
+        for argument, match in scalars.items():
+            if isinstance(match, int):
+                known[argument] = Known("constant", argument.type, match)
+            else:
+                known[argument] = describe(match, leaves)
+        return self._hold(*map(known.get, self._rule.arguments))
+
+    def _prove(self, *known: Known | None) -> bool:
         """`known` has an entry for each argument that the conditions use."""
         with LOCK:
             facts: list[Formula] = []
@@ -88,9 +107,10 @@ class Conditions:
             fails = settled(any_of(*interpreter.traps, *wrong))
             if isinstance(fails, bool):
                 return not fails
-            solver = z3.SimpleSolver()
+            solver = z3.Solver()
             solver.set("rlimit", _EFFORT)
-            return bool(solver.check(*facts, *interpreter.facts, fails) == z3.unsat)
+            solver.add(*facts, *interpreter.facts, fails)
+            return bool(solver.check() == z3.unsat)
 
 
 class _Tensor(NamedTuple):

@@ -33,6 +33,7 @@ class Budget(NamedTuple):
 
     nodes: int
     last: tuple[str, ...]
+    rounds: int | None = None  # the same after so many iterations in which a user's rule matched
 
     def is_spent(self, growth: Sequence[int]) -> bool:
         """A step cannot be interrupted, so one that is likely to overshoot by far is not begun.
@@ -97,19 +98,23 @@ def _grow(
 ) -> tuple[str, tuple[int, ...]]:
     """Why the graph stopped growing, and its size after each iteration."""
     start, growth, stop = time.monotonic(), [session.nodes()], ""
-    is_spent = False
+    spent = ""  # which part of the budget
     while not stop:
-        is_spent |= budget is not None and budget.is_spent(growth)
+        if budget is not None and not spent:
+            if budget.is_spent(growth):
+                spent = "node limit"
+            elif budget.rounds is not None and session.users_rounds() >= budget.rounds:
+                spent = "iteration limit"
         if len(growth) > limits.iterations:
             stop = "iteration limit"
         elif growth[-1] > limits.nodes:
             stop = "node limit"
         elif limits.seconds is not None and time.monotonic() - start > limits.seconds:
             stop = "time limit"
-        elif session.step(budget.last) if budget and is_spent else session.step() or answer():
+        elif session.step(budget.last) if budget and spent else session.step() or answer():
             growth.append(session.nodes())
         else:
-            stop = "node limit" if is_spent else "saturated"
+            stop = spent or "saturated"
     return stop, tuple(growth)
 
 

@@ -75,6 +75,8 @@ class Session:
         run.matches.clear()
         self._run, self._kept_as = run, graph if is_kept else None
         self._added: list[str] = []  # the name under which each added command is reported
+        self._users_rules = [command.name for command in commands if command.is_users]
+        self._users_rounds = 0
 
     def extend(self, added: Sequence[queries.Added]) -> None:
         """Add declarations and rules, for this run alone."""
@@ -82,6 +84,7 @@ class Session:
         for text, name in added:
             key = _added_name(len(self._added))
             self._added.append(name)
+            self._users_rules += [key] * bool(name)
             if text.startswith("(rule"):
                 text = f'{text.rstrip()[:-1]} :name "{key}")'
             (parsed,) = run.egraph.parse_program(text)
@@ -97,7 +100,15 @@ class Session:
         return bool(facts)
 
     def step(self, families: Sequence[str] = ("every-family",)) -> bool:
-        return self._run.schedule(" ".join([*(f"(run {name})" for name in families), _ANALYZE]))
+        run = self._run
+        before = [run.matches[name] for name in self._users_rules]
+        is_changed = run.schedule(" ".join([*(f"(run {name})" for name in families), _ANALYZE]))
+        self._users_rounds += before != [run.matches[name] for name in self._users_rules]
+        return is_changed
+
+    def users_rounds(self) -> int:
+        """The steps in which a user's rule matched."""
+        return self._users_rounds
 
     def nodes(self) -> int:
         (output,) = self._run.execute("(print-size)")

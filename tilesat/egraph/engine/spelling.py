@@ -11,7 +11,15 @@ from tilesat.errors import unknown
 from tilesat.ir.ops.catalog import DEFINITIONS
 from tilesat.rules.equations import PREDICATES
 
-_NAME_FIRST = ("Un", "Bin", "Div", "Map1", "Map2", "Map3", "Reduce")  # the nodes that begin with one
+_NAME_FIRST = (
+    "Un",
+    "Bin",
+    "Div",
+    "Map1",
+    "Map2",
+    "Map3",
+    "Reduce",
+)  # the nodes that begin with one
 _SCALAR_OP = re.compile(r"(arith|math)\.\w")
 
 

@@ -31,6 +31,8 @@ _OUR_FAMILIES = (
     *("induction", "loops", "promote", "restructure"),
 )
 _FEWEST_NODES, _NODES_FOR_EACH_INPUT = 20_000, 12
+# A rule may also walk along a chain, a node in each iteration, and each takes longer in a large graph.
+_FEWEST_ROUNDS, _ROUNDS_TIMES_INPUTS = 16, 200_000
 
 
 @dataclass(frozen=True)
@@ -64,13 +66,22 @@ def grow(blocks: Sequence[Block], options: Options, rules: Sequence[Rule]) -> Pr
     pairs = Pairs(rules, tables, translated, options.fast_math) if rules else None
     facts = {**tables.facts, **(pairs.facts() if pairs else {}), **_general_facts(tables, options)}
     facts["Reach"] = [*facts.get("Reach", ()), (ANYWHERE, next(tables.positions), 0)]
-    budget = None
-    if entries.sources(options.rules) and options.limits.nodes == Limits().nodes:
-        budget = Budget(_FEWEST_NODES + _NODES_FOR_EACH_INPUT * next(tables.ids), _OUR_FAMILIES)
+    budget = _budget(next(tables.ids), options.limits) if entries.sources(options.rules) else None
     answers = _Answers(tables, options, pairs)
     extend = pairs.new_commands if pairs else None
     graph = saturate("program", facts, options, answers, also=_READ, budget=budget, extend=extend)
     return Program(graph, tables, translated)
+
+
+def _budget(inputs: int, limits: Limits) -> Budget:
+    """A limit that the user gave takes the place of its part."""
+    nodes = _FEWEST_NODES + _NODES_FOR_EACH_INPUT * inputs
+    rounds = max(_FEWEST_ROUNDS, _ROUNDS_TIMES_INPUTS // max(1, inputs))
+    return Budget(
+        nodes if limits.nodes == Limits().nodes else limits.nodes,
+        _OUR_FAMILIES,
+        rounds if limits.iterations == Limits().iterations else None,
+    )
 
 
 def _general_facts(tables: Tables, options: Options) -> dict[str, list[Row]]:

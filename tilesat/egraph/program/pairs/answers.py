@@ -13,6 +13,7 @@ from tilesat.egraph.engine.run import Lookup
 from tilesat.egraph.program.nodes import Tables
 from tilesat.egraph.program.pairs.compiled import CompiledRule
 from tilesat.egraph.program.pairs.tables import FormTables
+from tilesat.egraph.program.pairs.trials import Trials
 from tilesat.egraph.program.translation import Unit
 from tilesat.rules.patterns import Rule
 
@@ -29,6 +30,7 @@ class Pairs:
         self._rules = [CompiledRule(r, n, tables, self._forms) for n, r in enumerate(rules)]
         self._asked: set[tuple[str, Row]] = set()
         self._witnesses: dict[int, SSAValue] = {}
+        self._trials = Trials()
 
     def facts(self) -> dict[str, list[Row]]:
         """About the input."""
@@ -47,7 +49,9 @@ class Pairs:
         for rule in self._rules:
             asks = sorted(ask for ask in read(rule.asks) if (rule.asks, ask) not in self._asked)
             self._asked.update((rule.asks, ask) for ask in asks)
-            found = (rule.answer(ask, self._witnesses, self._fast_math) for ask in asks)
+            found = (
+                rule.answer(ask, self._witnesses, self._trials, self._fast_math) for ask in asks
+            )
             facts[rule.answers] = list(filter(None, found))
         return facts | self._forms.facts()
 

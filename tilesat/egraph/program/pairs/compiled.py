@@ -1,7 +1,7 @@
 """One user's rule as an egglog query, and as an egglog rule for each set of types that it meets."""
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from xdsl.dialects.builtin import ShapedType
 from xdsl.ir import Attribute, Operation, OpResult, SSAValue
@@ -11,6 +11,7 @@ from tilesat.egraph.engine.queries import Added
 from tilesat.egraph.program import flags
 from tilesat.egraph.program.nodes import Tables
 from tilesat.egraph.program.pairs.tables import FormTables
+from tilesat.egraph.program.pairs.trials import Trials
 from tilesat.egraph.program.scalars import is_elementwise
 from tilesat.egraph.program.values import is_division, is_select, scalar_name_and_flags
 from tilesat.rules.forms import Filling, captured
@@ -28,9 +29,7 @@ from tilesat.rules.patterns import (
     Term,
     operands_of,
 )
-
-if TYPE_CHECKING:
-    from tilesat.smt.conditions import Conditions
+from tilesat.rules.sizes import fits
 
 
 class CompiledRule:
@@ -45,7 +44,6 @@ class CompiledRule:
         self._columns: list[str] = []  # the variables of `asks`
         self._plans: dict[Hashable, int | None] = {}  # for each set of types and attributes
         self._actions: dict[str, int] = {}
-        self._conditions: Conditions | None = None
         tested = set(needed(rule.conditions))
         self._tested = {
             t: a for t, a in zip(rule.variables, rule.arguments, strict=False) if a in tested
@@ -56,11 +54,13 @@ class CompiledRule:
     def needs_witnesses(self) -> bool:
         return any(not isinstance(a.type, ShapedType) for a in self._tested.values())
 
-    def answer(self, ask: Row, witnesses: Mapping[int, SSAValue], fast_math: bool) -> Row | None:
+    def answer(
+        self, ask: Row, witnesses: Mapping[int, SSAValue], trials: Trials, fast_math: bool
+    ) -> Row | None:
         """The row of `answers` that makes the matches with this ask fire, if they should."""
         row = dict(zip(self._columns, ask, strict=True))
         key = tuple(value for column, value in row.items() if not column.startswith("known"))
-        if self.rule.conditions and not self._holds(row, witnesses):
+        if self.rule.conditions and not self._holds(row, witnesses, trials):
             return None
         if key not in self._plans:
             match = {term: self._matched(term, row) for term in self._classes}
@@ -125,24 +125,25 @@ class CompiledRule:
         op = self._tables.ops[row[f"number-{x}"]]
         return Matched(type, op.name, {**op.properties, **op.attributes})
 
-    def _holds(self, row: Mapping[str, Any], witnesses: Mapping[int, SSAValue]) -> bool:
-        from tilesat.smt.conditions import Conditions, Known, describe  # z3 is slow to import
-
-        self._conditions = self._conditions or Conditions(self.rule)
-        known: dict[Term, Known] = {}
-        leaves: dict[Hashable, int] = {}
+    def _holds(
+        self, row: Mapping[str, Any], witnesses: Mapping[int, SSAValue], trials: Trials
+    ) -> bool:
+        types: dict[SSAValue, Attribute] = {}
+        scalars: dict[SSAValue, SSAValue | int] = {}
         for term, argument in self._tested.items():
             x = self._classes[term]
-            type = self._tables.types[row[f"type-{x}"]]
-            if isinstance(argument.type, ShapedType) and isinstance(type, ShapedType):
-                known[term] = Known("tensor", type)
-            elif type != argument.type:
+            types[argument] = self._tables.types[row[f"type-{x}"]]
+            if not fits(argument.type, types[argument]):
                 return False
-            elif row[f"known-kind-{x}"]:
-                known[term] = describe(witnesses[row[f"known-{x}"]], leaves)
-            else:
-                known[term] = Known("constant", type, row[f"known-{x}"])
-        return self._conditions.hold(*map(known.get, self.rule.variables))
+            if not isinstance(argument.type, ShapedType):
+                known = row[f"known-{x}"]
+                scalars[argument] = witnesses[known] if row[f"known-kind-{x}"] else known
+        if trials.refute(self.rule.conditions, scalars):
+            return False
+
+        from tilesat.smt.conditions import conditions_of  # z3 is slow to import
+
+        return conditions_of(self.rule).hold(types, scalars)
 
     def _plan(self, new: Replacement, is_direct: bool) -> int:
         """The number of the egglog rule that builds `new`."""
