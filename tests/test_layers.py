@@ -11,7 +11,7 @@ LAYERS = [
     "analysis", "rules", "smt",
     "targets", "egraph", "extract", "records", "lowering", "native", "proofs", "csl", "api",
     "tuning", "calibration", "explain",
-    "xdsl_plugin", "cli", "__init__", "__main__",
+    "xdsl_plugin", "torch_backend", "cli", "__init__", "__main__",
 ]  # fmt: skip
 
 

@@ -19,6 +19,7 @@ from tilesat.ir.symref import desymref
 from tilesat.lowering.program.passes import simplify
 from tilesat.lowering.tensors.forced_search import ForcedTiling
 from tilesat.lowering.tensors.module import Lowering
+from tilesat.lowering.tm_tensor import expand_tm_tensor
 from tilesat.options import Options
 from tilesat.targets import cpu_target
 from tilesat.targets.wse import MACHINES
@@ -144,6 +145,7 @@ def _for_pe_code(module: ModuleOp) -> Saturated:
 def read(source: Source, options: Options) -> ModuleOp:
     module = source.parse(options)
     desymref(module)
+    expand_tm_tensor(module)
     return module
 
 

@@ -8,11 +8,14 @@ from tilesat.ir.ops import (
     memref,
     scf,
     tensor,
+    tm_tensor,
     transfers,
     vector,
     vector_memory,
 )
 from tilesat.ir.ops.definition import Definition
 
-_TABLES = (affine, arith, func, linalg, memref, scf, tensor, transfers, vector, vector_memory)
+_TABLES = (
+    affine, arith, func, linalg, memref, scf, tensor, tm_tensor, transfers, vector, vector_memory,
+)  # fmt: skip
 DEFINITIONS: dict[str, Definition] = {op.name: op for table in _TABLES for op in table.OPS}
