@@ -1,6 +1,6 @@
 """Random graphs of linalg and tensor ops, each with what NumPy makes of it.
 
-    python -m tests.support.random_graphs 20000
+    python -m tests.support.random_graphs 0 20000
 
 Every number is a small integer, so that no order of a sum can change its result.
 """
@@ -9,6 +9,7 @@ import random
 import sys
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
@@ -16,9 +17,12 @@ import numpy as np
 from tests.native.support import as_tuple
 from tests.support.tensors import generic, rules_behind, traced
 from tilesat.egraph.tensors import regions
+from tilesat.extract.tensors import plans
 from tilesat.extract.tensors.selection import Selector
 
 _LARGEST = 2.0**50
+# With it a `?` is taken to be short, so that few kernels get a schedule, which is slow to compile.
+QUICK = str(Path(__file__).with_name("short_extents.json"))
 
 
 @dataclass
@@ -265,12 +269,13 @@ def random_member(text, rng, **options):
     usual = Selector._options
 
     def repriced(*arguments):
-        return ((rng.random() * 1e9, *option[1:]) for option in usual(*arguments))
+        return ((rng.uniform(-1e9, 1e9), *option[1:]) for option in usual(*arguments))
 
     with ExitStack() as stack:
         stack.enter_context(patch.object(regions, "FEWEST_POINTS", 0))
         stack.enter_context(patch.object(Selector, "_options", repriced))
-        candidate = traced(text, target="avx2", fast_math=True, **options)
+        stack.enter_context(patch.object(plans, "_MOST_ROUNDS", 1))
+        candidate = traced(text, fast_math=True, **options)
         return candidate, candidate.compile()
 
 
@@ -278,7 +283,7 @@ def check(seed):
     """The rules behind a random member, which gives NumPy's results."""
     rng = random.Random(seed)
     graph = RandomGraph(rng)
-    candidate, kernel = random_member(graph.text, rng)
+    candidate, kernel = random_member(graph.text, rng, target=QUICK if seed % 25 else "avx2")
     for got, want in zip(as_tuple(kernel(*graph.arguments)), graph.results, strict=True):
         assert np.array_equal(got, want), f"seed {seed}:\n{graph.text}"
     return rules_behind(candidate)

@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
+from math import prod
 
 import numpy as np
 
@@ -118,3 +119,9 @@ def generic(result, ins, outs, body, kinds="pp"):
         f"{group('ins', ins)} {group('outs', outs)} {{\n^bb0({block}):\n{body}\n}}"
         f"{f' -> ({types})' if result else ''}\n"
     )
+
+
+def largest_allocation(candidate):
+    """In bytes, for elements of four bytes or of one."""
+    found = re.findall(r"memref\.alloc\(\).*?: memref<([\dx]+)x(\w+)>", candidate.mlir)
+    return max(prod(map(int, n.split("x"))) * (1 if e == "i8" else 4) for n, e in found)

@@ -80,6 +80,10 @@ def _region(part: RegionSearch, pick: Pick, layout: Layout) -> Iterator[Decision
 
     for name, folded, rules in equations.folded():
         yield _decision(op_of(name), f"{name}: {folded} is computed when compiling", rules=rules)
+    stages = (each.stage for each in part.translation.origins if equations.is_searched(each.term))
+    for name in filter(None, map(part.context.names.get, dict.fromkeys(stages))):
+        what = f"{name}: the best value is found first, and then its place"
+        yield _decision(op_of(name), what, rules=["search-in-two-passes"])
     for step in layout.steps:
         if step.loop is not None:
             yield _loop(part, step, op_of(step.kernels[0].job.name))
@@ -119,8 +123,8 @@ def _kernel(
     if (order := job.writes[-1].buffer.order) is not None:
         made.append(f"stored as {order.words}")
         rules.append("block-channels" if order.block else "channels-last")
-    if kernel.versions:
-        made.append(f"with {len(kernel.versions)} more for other sizes")
+    if limits := " and ".join(str(version.most) for version in kernel.versions):
+        made.append(f"with other schedules for at most {limits} steps of its dynamic loops")
     if schedule.kernel.refusal != TOO_SMALL:
         yield from _scheduled(part, op, job.name, made, rules, schedule, kernel.search.blocked)
 

@@ -40,6 +40,12 @@ class Equations:
             if self._selection.nodes.get(number) == FOLDED:
                 yield name, self._written(self._terms[number], 0), ["fold-constant"]
 
+    def is_searched(self, term: int) -> bool:
+        """Whether it is the result of an op such as an argmax, which has become plain reductions."""
+        node = self._selection.nodes.get(self._classes.of_term.get(term, -1))
+        pairs = self._classes.terms.facts.get("Searchable", ())
+        return node is not None and node.kind != "Generic" and any(term == t for t, _ in pairs)
+
     def rewritten(self, job: Job) -> tuple[str, list[str]] | None:
         """`as written = as computed` and the rules between, if a rule made the job's node."""
         term, node = self._terms.get(job.value), job.node

@@ -177,7 +177,8 @@ class StepMaker:
                 for each in loop.jobs:
                     offers[each.name] += [other.label for other in loops]
                 step = min(map(self._tiled, loops), key=lambda step: step.cost)
-                step = step if step.cost < sum(self.alone(j).cost for j in loop.jobs) else None
+                apart = sum(self.alone(each).cost for each in loop.jobs) + loop.spared(self._target)
+                step = step if step.cost < apart else None
             steps.append(step or self.alone(job))
             end -= len(steps[-1].kernels)
         return steps[::-1]

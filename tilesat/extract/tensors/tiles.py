@@ -148,6 +148,11 @@ class TileLoop:
         streamed = sum(n for b, n in sizes.items() if self._parts[b] and b not in self.private)
         return streamed * max(0.0, 1 / far - 1 / near) + self._starts(target)
 
+    def spared(self, target: CpuTarget) -> float:
+        """The cycles that the system would take to clear fresh pages for the whole buffers."""
+        sizes = (buffer.bytes(target.costs.unknown_extent) for buffer in self.private)
+        return sum(size / target.bandwidth(size) for size in sizes if size > target.caches[-1].size)
+
     def promise(self, target: CpuTarget) -> float:
         """About the cycles that the loop saves, to tell which loops are worth a search."""
         (sizes, _, near), costs = self._rates(target), target.costs
