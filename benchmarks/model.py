@@ -3,9 +3,10 @@
     tilesat calibrate -o host.json
     python -m benchmarks.model [NAME ...] [--target host.json] [--plot docs/model.png]
 
-No kernel here is among those that a calibration times. Each time is the least thread CPU time over
-interleaved rounds. The model's first ten and the ten fastest are then timed anew in more rounds, so
-that a lucky timing does not decide which is best.
+No kernel here is among those that a calibration times. All candidates take turns for a few rounds.
+The model's first ten and the ten fastest are then timed anew in many more, so that luck does not
+decide which is best. Each time is the median over the rounds, after scaling them to one level: a
+shared machine's speed drifts.
 """
 
 import argparse
@@ -24,12 +25,11 @@ from benchmarks.kernels import (
     check,
     outcome,
     random_arguments,
-    take_turns,
 )
 from benchmarks.kernels_numpy import KERNELS
 
 SHORTLIST = 10
-FINAL_ROUNDS = 3  # times the rounds that all get
+FINAL_ROUNDS = 25
 OTHER_SHAPES = {  # each with the kernel that it is like
     "other/matmul": "matmul_1024",
     "other/conv2d": "conv2d",
@@ -85,21 +85,41 @@ def compiled(name, count, target):
     return [(each.config, each.cost, each.compile()) for each in candidates(space, count)]
 
 
-def measure(name, programs, rounds):
-    path, (configs, costs, kernels) = FOLDER / f"{name}.mlir", zip(*programs, strict=True)
-    given = random_arguments(path.read_text("utf-8"))
+def check_all(name, programs):
+    given = random_arguments((FOLDER / f"{name}.mlir").read_text("utf-8"))
     arguments = [aligned(argument) for argument in given]
     want = outcome(KERNELS[OTHER_SHAPES.get(name, name)](*arguments), arguments, given)
-    for config, kernel in zip(configs, kernels, strict=True):
+    for config, _, kernel in programs:
         for argument, original in zip(arguments, given, strict=True):
             argument[...] = original
         check(outcome(kernel(*arguments), arguments, given), want, f"{name}: {config}")
 
-    calls = {number: partial(kernel, *arguments) for number, kernel in enumerate(kernels)}
-    measured = np.array(list(take_turns(calls, rounds, time.thread_time).values()))
-    finalists = sorted({*range(min(SHORTLIST, len(kernels))), *measured.argsort()[:SHORTLIST]})
-    again = take_turns({n: calls[n] for n in finalists}, FINAL_ROUNDS * rounds, time.thread_time)
-    return Result(name, np.array(costs), measured, again)
+
+def in_turns(calls, rounds):
+    def seconds(call):
+        """The second of two runs, which finds the caches as the kernel leaves them."""
+        call()
+        start = time.thread_time()
+        call()
+        return time.thread_time() - start
+
+    times, rng = np.zeros((rounds, len(calls))), np.random.default_rng(0)
+    for row in times:
+        for number in rng.permutation(len(calls)):
+            row[number] = seconds(calls[number])
+    levels = np.median(times / np.median(times, axis=0), axis=1, keepdims=True)
+    return np.median(times / levels, axis=0)
+
+
+def measure(name, programs, rounds):
+    given = random_arguments((FOLDER / f"{name}.mlir").read_text("utf-8"))
+    arguments = [aligned(argument) for argument in given]
+    calls = [partial(kernel, *arguments) for _, _, kernel in programs]
+    measured = in_turns(calls, rounds)
+    finalists = sorted({*range(min(SHORTLIST, len(calls))), *measured.argsort()[:SHORTLIST]})
+    finals = in_turns([calls[number] for number in finalists], FINAL_ROUNDS)
+    costs = np.array([cost for _, cost, _ in programs])
+    return Result(name, costs, measured, dict(zip(finalists, finals, strict=True)))
 
 
 def plot(results, path):
@@ -140,6 +160,7 @@ def main():
     results = []
     for name in arguments.names:
         programs = compiled(name, arguments.candidates, arguments.target)
+        check_all(name, programs)
         results.append(result := measure(name, programs, arguments.rounds))
         print(
             f"| {name} | {len(result.measured)} | {result.first_choice:+.1%} "

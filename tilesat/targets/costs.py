@@ -87,3 +87,4 @@ class Costs:
     prefetch_step: float = _constant(0.001, "fitted")  # the share that it adds to a tile's steps
     prefetch_output: float = _constant(0.05, "fitted")  # and to loading and storing its results
     prefetch_row: float = _constant(1.0, "fitted")  # for each row of an output that is only written
+    prefetch_lost: float = _constant(0.4, "fitted", 1)  # of a row's wait, if it leaves L1 again

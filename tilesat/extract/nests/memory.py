@@ -121,13 +121,15 @@ class MemoryModel:
         """Cycles [cache missed, tile] that register tiles wait to write their rows.
 
         Stores retire in order, so each row of an output that was not read waits for its line in
-        turn. A tile that prefetches the rows first gets them all at once.
+        turn. A tile that prefetches the rows first gets them all at once, unless they lie a power
+        of two apart and push each other out of the first cache.
         """
         cycles = np.zeros((len(self._per_byte), len(tiles)))
         per_line = self._line * self._per_byte * self._exposed(np.zeros(1), self._traffic[:1])
         for number, f in self._footprints.items():
             if not self._kernel.operands[number].is_read:
-                jumps = ((f.rows - 1) * f.visits)[tiles] * ~prefetching
+                lost = self._costs.prefetch_lost * self._misses[number][0, tiles]
+                jumps = ((f.rows - 1) * f.visits)[tiles] * np.where(prefetching, lost, 1.0)
                 cycles += self._costs.stored_row * jumps * self._cold[number] * per_line
                 cycles[0] += self._costs.prefetch_row * (f.rows * f.visits)[tiles] * prefetching
         return cycles
