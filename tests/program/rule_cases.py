@@ -594,7 +594,10 @@ QUADRATIC = (
 )
 REALS = {"t": "f", "x": "%u1", "a": "%u2", "b": "%f3", "r": "%g"}
 WHOLES = {"t": "i", "x": "%x", "a": "%y", "b": "%k3", "r": "%r", "f": ""}
-SIDES = "%v = if %t1 -> i32 { %p = muli %a, %a; yield %p : i32 } else { %p = xori %a, %y; yield %p : i32 }"
+SIDES = (
+    "%v = if %t1 -> i32 { %p = muli %a, %a; yield %p : i32 }"
+    " else { %p = xori %a, %y; yield %p : i32 }"
+)
 FIRST, LAST = (f"%t1 = cmpi eq, %i, {edge} : index; {SIDES}; yield %v" for edge in ("%c0", "%last"))
 LAST_OF_N = "%last = subi %n, %c1 : index;"
 OVER_ARRAYS = (

@@ -11,19 +11,8 @@ from tilesat.ir.reading import parse
 from tilesat.native.kernel import compile_kernel
 from tilesat.options import Options
 
-RULES = [
-    "closed-form",
-    "carried-from-counter",
-    "strength-reduction",
-    "merge-equal-loops",
-    "unswitch",
-    "peel-first",
-    "peel-last",
-    "unroll",
-    "unroll-constants",
-    "inline-call",
-    "horner",
-]
+RULES = ["closed-form", "carried-from-counter", "strength-reduction", "merge-equal-loops", "horner"]
+RULES += ["unswitch", "peel-first", "peel-last", "unroll", "unroll-constants", "inline-call"]
 STEP = """
 func.func private @step(%s: {t}, %a: {t}) -> {t} {{
   %one = arith.constant 1 : {t}
@@ -157,8 +146,9 @@ def test_random_loops_compute_the_same():
 
 def test_a_sum_of_squares_over_a_billion_iterations():
     body = "%e = int %i; %q = muli %e, %e; %v = addi %a, %q; yield %v : i32"
+    loop = f"%r = for %i to %n iter_args(%a = %k0) -> i32 {{ {body} }}"
     text = f"""func.func @f(%n: index) -> i32 {{
-      {shorthand.expand(f"%r = for %i to %n iter_args(%a = %k0) -> i32 {{ {body} }}; %z = addi %c0, %c1 : index")}
+      {shorthand.expand(loop)}
       return %r : i32
     }}"""
     best = tilesat.optimize(text)

@@ -3,7 +3,7 @@
 import ast
 from itertools import count
 
-_MATH = ["absf", "absi", "ctpop", "ctlz", "cttz", "exp", "log", "sqrt", "fma", "sin", "cos", "tanh", "floor", "copysign", "powf", "isnan"]  # fmt: skip
+_MATH = {"absf", "absi", "ctpop", "exp", "log", "sqrt", "fma", "sin", "cos", "powf", "isnan"}
 _TESTS = {"cmpi", "cmpf", "isnan"}
 _FLAGS = {"nsw": "overflow", "nuw": "overflow"}
 _WORDS = {"inf": "0x7F800000", "nan": "0x7FC00000"}

@@ -8,7 +8,7 @@ from tilesat.rules.reading import every_rule
 
 
 def check_rules(options: Options) -> None:
-    """Raise unless each entry of `rules` is a sound source of rules, or names a rule or a family."""
+    """Raise unless each entry of `rules` is a sound source, or names a rule or a family."""
     if options.rules:
         run.check_rules(options.rules, _in_mlir(options))
 

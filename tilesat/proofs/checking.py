@@ -37,6 +37,7 @@ from tilesat.smt.values import (
 _SECONDS, _SECONDS_FOR_A_SIZE = 30.0, 2.0  # for z3
 _STEPS = 4000  # of one run of one side
 _FIRST_TESTS, _MORE_TESTS = 200, 2000  # steps of all the tests before z3, and after it
+_FEWEST_RUNS = 8  # before z3, which may take long to find what a rounding shows at once
 _LARGEST_SIZE, _PROVED_SIZES = 6, 3
 
 
@@ -97,7 +98,7 @@ class _Check:
         rounding may upset."""
         claim = self._claim
         if self._tests_first and not claim.is_approximate:
-            self._test([shapes], _FIRST_TESTS)
+            self._test([shapes], _FIRST_TESTS, fewest_runs=_FEWEST_RUNS)
         try:
             return self._solve(shapes, reals=claim.is_approximate)
         except Undefined:
@@ -160,10 +161,12 @@ class _Check:
             arguments.append(array[()] if sizes is None else array)
         return arguments
 
-    def _test(self, trials: Sequence[Shapes], steps: int, only_nans: bool = False) -> None:
-        """Run the two sides until so many steps are spent, and on each of `trials` at least once."""
+    def _test(
+        self, trials: Sequence[Shapes], steps: int, only_nans: bool = False, fewest_runs: int = 0
+    ) -> None:
+        """Run both sides until so many steps are spent, and on each of `trials` at least once."""
         claim, end, number = self._claim, self._spent + steps, 0
-        while self._spent < end or number < len(trials):
+        while self._spent < end or number < max(len(trials), fewest_runs):
             shapes, is_tame = trials[number % len(trials)], number < len(trials) or number % 4 == 0
             number, self._spent = number + 1, self._spent + 2
             try:

@@ -8,12 +8,12 @@ from random import Random
 from typing import cast
 
 from xdsl.dialects.builtin import AnyFloat, ShapedType, SymbolRefAttr
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, OpResult
 
 from tilesat.ir.shapes import element_type, shape
 from tilesat.rules.equations import argument_name
 from tilesat.rules.forms import flag_names
-from tilesat.rules.pairs import equal_axes
+from tilesat.rules.pairs import equal_axes, needed
 
 Shapes = Sequence[tuple[int, ...] | None]  # of each argument; None for a scalar
 _ROUNDING_FLAGS = {"reassoc", "contract", "arcp", "afn"}
@@ -55,9 +55,9 @@ class Claim:
         """Whether floats need only agree up to rounding."""
         if self.fast_math:
             return any(map(_gives_floats, self.ops))
-        rounding = [
-            op for op in self.before.walk() if op.name.startswith(_ROUND) and _gives_floats(op)
-        ]
+        results = needed(list(cast(Operation, self.before.last_op).operands))
+        ops = (op for value in results if isinstance(value, OpResult) for op in value.op.walk())
+        rounding = [op for op in ops if op.name.startswith(_ROUND) and _gives_floats(op)]
         return bool(rounding) and all(
             flag_names(op.properties) & _ROUNDING_FLAGS for op in rounding
         )

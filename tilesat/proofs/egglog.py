@@ -1,6 +1,7 @@
 """Rules in egglog as nested lists, with a `rewrite` in the form of a `rule`."""
 
 import re
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 Expression = Any  # a list, an int, a variable, or a string that keeps its quotes
@@ -26,7 +27,7 @@ def read_rules(text: str) -> list[EggRule]:
             stack[-1].append(int(token) if re.fullmatch(r"-?\d+", token) else item)
     rules = []
     for kind, *parts in (command for command in stack[0] if command[0] in ("rule", "rewrite")):
-        options = {key: value for key, value in zip(parts, parts[1:]) if isinstance(key, str)}
+        options = {key: value for key, value in pairwise(parts) if isinstance(key, str)}
         query, actions = parts[:2]
         if kind == "rewrite":
             query = [["=", "the-root", query], *options.get(":when", ())]

@@ -139,21 +139,28 @@ class _Attempt:
         for unit in program.units:
             if unit.outline.root.block is self._block and not self._is_joined:
                 self._graphs.append(program.graph)
-                classes, of = _joined(program.graph), dict(program.graph["Input"])
+                classes, of = _joined(program.graph), dict[int, int](program.graph["Input"])
                 found = ([classes[of[unit.ids[v]]] for v in pair] for pair in self._pairs())
                 self._is_joined = all(a == b for a, b in found)
 
     def _tensors_meet(self, module: ModuleOp) -> bool:
         options, target = self._options, cpu_target(self._options)
-        survey = Survey(module, options.noalias, target.costs.unknown_extent)
+        survey = _WholeSurvey(module, options.noalias, target.costs.unknown_extent)
         classes: dict[SSAValue, object] = {}
         for number, region in enumerate(survey.regions):
             if region.ops[0].parent is self._block:
                 translation = translate(region, survey, options.fast_math)
                 self._graphs.append(graph := grow(translation.terms, options, target))
-                of = dict(graph["Value"])
+                of = dict[int, int](graph["Value"])
                 classes.update((root.value, (number, of[root.term])) for root in translation.roots)
         return all(classes.get(a, a) == classes.get(b, b) for a, b in self._pairs())
+
+
+class _WholeSurvey(Survey):
+    """An op that is too small to be worth scheduling may still be equal to another."""
+
+    def is_large(self, op: Operation) -> bool:
+        return op in self.stages
 
 
 def _joined(graph: Graph) -> UnionFind[int]:
@@ -164,7 +171,7 @@ def _joined(graph: Graph) -> UnionFind[int]:
     tables = {name: table for name, table in graph.tables.items() if table.is_constructor}
     is_changed = True
     while is_changed:
-        is_changed, seen = False, {}
+        is_changed, seen = False, dict[tuple[object, ...], int]()
         for name, table in tables.items():
             for row in table.rows:
                 *key, own = (

@@ -61,7 +61,7 @@ def _prove(rule: EggRule, laws: Mapping[str, list[Any]], fast_math: bool) -> Ver
     if not verdicts:
         return Verdict("unknown", "it matches no valid code of the types that were tried")
     types = ", ".join(map(str, _TYPES))
-    proved = Verdict("proved", f"z3 shows all {len(verdicts)} of its instances on {types}")
+    proved = Verdict("proved", f"z3 shows each instance ({len(verdicts)}) on the types {types}")
     return next((verdict for verdict in verdicts.values() if verdict.status != "proved"), proved)
 
 
@@ -83,7 +83,7 @@ def _environments(rule: EggRule, laws: Mapping[str, list[Any]]) -> Iterator[Envi
         [f'"{name}"'] for name in DEFINITIONS if name[:6] == "arith." and is_division(name)
     ]
     lookups += [["Division", node[1]] for node in nodes if node[0] == "Div"]
-    fixed = {"Bool": i1, "Index": IndexType()}
+    fixed: dict[str, Attribute] = {"Bool": i1, "Index": IndexType()}
     types = {fact[1]: [fixed[fact[0]]] for fact in rule.query if fact[0] in fixed}
     for variable in (LEAF, *(node[1 if node[0] == "Const" else 2] for node in nodes)):
         types.setdefault(variable, list(_TYPES))

@@ -94,7 +94,7 @@ class Instance:
     def _assume(self, fact: Expression, laws: Mapping[str, Any]) -> None:
         head, environment = fact[0], self.environment
         if head in ("Commuted", "Product") or (head == "=" and isinstance(fact[2], list)):
-            value = fact[2] if head == "=" else _as_node(fact)
+            value: Expression = fact[2] if head == "=" else _as_node(fact)
             if value[0] in _ARITHMETIC:
                 environment[fact[1]] = self.datum(value)
             elif (

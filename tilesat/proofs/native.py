@@ -1,9 +1,8 @@
-"""Testing a claim with compiled code, where it is too large to interpret or has ops that z3 lacks."""
+"""Testing a claim with compiled code, if it is too large for z3 or has ops that z3 lacks."""
 
 from itertools import count
 from typing import Any, cast
 
-import ml_dtypes
 import numpy as np
 from xdsl.dialects.builtin import FunctionType, ModuleOp, StringAttr
 from xdsl.ir import Block, Operation, Region
@@ -107,7 +106,7 @@ def _difference(
     if isinstance(after, str):
         return ", ".join(map(_shown, before)), f"no result, since {after}"
     for a, b in zip(before, after, strict=True):
-        epsilon = float(ml_dtypes.finfo(a.dtype).eps) if a.dtype.kind in "fV" else 0
+        epsilon = float(np.finfo(a.dtype).eps) if a.dtype.kind == "f" else 2**-7  # bfloat16's
         if a.shape != b.shape:
             return f"the sizes {a.shape}", f"the sizes {b.shape}"
         if a.dtype.kind == "V":  # bfloat16
@@ -127,7 +126,7 @@ def _difference(
 
 
 def _tolerance(epsilon: float) -> float:
-    """Where rounding may differ, as a share of the largest result. 16-bit floats have few places."""
+    """How far rounding may move a result, as a share of the largest one."""
     return epsilon * (1000 if epsilon < 1e-4 else 32)
 
 

@@ -194,7 +194,7 @@ class Pair(Rule):
         """Whether the rule needs nothing of the tensor that a fill overwrites."""
         if isinstance(destination, OpResult):
             return destination.op.name == "tensor.empty"
-        twin = self._after.args[self._before.args.index(destination)]  # type: ignore[arg-type]
+        twin = self._after.args[self._before.args.index(destination)]
         return twin.first_use is None and destination.has_one_use()
 
     def _note_sizes(self, term: Term, value: SSAValue, maker: Operation | Block) -> bool:

@@ -95,7 +95,7 @@ class Pattern(Rule):
         return Replacement(block, result)
 
     def sides(self, free_type: Attribute) -> tuple[Block, Block]:
-        """The pattern as the bodies of a pair, with `free_type` for each type that it leaves open."""
+        """The pattern as the bodies of a pair, with `free_type` for each type that is open."""
         operands = [value for value in self._values if isinstance(value.owner, pdl.OperandOp)]
         open_types = {
             op.results[0]: free_type
@@ -220,7 +220,8 @@ class Pattern(Rule):
         types = [self._build(value, bound, block, root_type) for value in op.type_values]
         named = zip(op.attributeValueNames.data, op.attribute_values, strict=True)
         properties = {name.data: self._build(value, bound, block) for name, value in named}
-        if not types and (known := root_type or type_of(properties.get("value", op.opName))):
+        own = type_of(properties["value"]) if "value" in properties else None
+        if not types and (known := own or root_type):
             types = [known]
         try:
             new = self._create(_name(op), operands, types, properties)

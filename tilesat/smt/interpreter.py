@@ -339,7 +339,7 @@ class Interpreter(Arithmetic):
             if kept and kept[0] == (written if isinstance(written, int) else None):
                 sizes.append(size)
                 del kept[0]
-        return part.reshape(sizes)
+        return cast(Array, part.reshape(sizes))
 
     def _on_tensor_insert_slice(self, op: Operation, part: Array, x: Array, *_: Scalar) -> Array:
         x, window = x.copy(), self._window(op, x)

@@ -87,7 +87,7 @@ class Session:
             self._users_rules += [key] * bool(name)
             if text.startswith("(rule"):
                 text = f'{text.rstrip()[:-1]} :name "{key}")'
-            (parsed,) = run.egraph.parse_program(text)
+            parsed: Any = run.egraph.parse_program(text)[0]
             run.egraph.run_program(parsed)
             if name and run.is_traced:
                 command = queries.Command(parsed, __name__, name, parsed.rule.ruleset)

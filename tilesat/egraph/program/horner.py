@@ -68,7 +68,7 @@ class Horner:
 
     def _leaves(self, root: int, *names: str) -> list[tuple[bool, int]]:
         """The operands of a tree of these ops, each with whether it is not subtracted."""
-        found, pending = [], [(True, root)]
+        found, pending = list[tuple[bool, int]](), [(True, root)]
         while pending:
             sign, id = pending.pop()
             kind, row = self._defined.get(id, ("", ()))

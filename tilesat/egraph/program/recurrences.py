@@ -164,7 +164,7 @@ class Recurrences:
         return None if a.carried or b.carried else _Partial(self._product(a.chain, b.chain, type))
 
     def _converted(self, operand: int, type: int, depth: int) -> _Partial | None:
-        """Narrowing commutes with sums and products. Only the counter, which does not wrap, widens."""
+        """Narrowing commutes with sums and products. Only the counter widens: it never wraps."""
         kind, row = self._nodes.defined.get(operand, ("", ()))
         source = row[1] if kind in ("Un", "Bin") else self._types.get(operand)
         if source is None or (kind != "Iv" and self._width(source) < self._width(type)):

@@ -31,7 +31,7 @@ _OUR_FAMILIES = (
     *("induction", "loops", "promote", "restructure"),
 )
 _FEWEST_NODES, _NODES_FOR_EACH_INPUT = 20_000, 12
-# A rule may also walk along a chain, a node in each iteration, and each takes longer in a large graph.
+# A rule may also walk along a chain, one node in each iteration. In a large graph those are slow.
 _FEWEST_ROUNDS, _ROUNDS_TIMES_INPUTS = 16, 200_000
 
 

@@ -27,7 +27,7 @@ from tilesat.lowering.program import decisions as report
 from tilesat.lowering.program.copies import protect_tensors
 from tilesat.lowering.program.libraries import Libraries
 from tilesat.lowering.program.placement import Placement
-from tilesat.lowering.program.restructuring import Offers, take
+from tilesat.lowering.program.restructuring import Offer, Offers, take
 from tilesat.lowering.program.unit import Draft, draft
 from tilesat.options import Options
 from tilesat.rules import entries
@@ -104,7 +104,7 @@ class _Passes:
         """The owners that should go round again."""
         pending = set(owners)
         outcomes = dict.fromkeys(owners, _Outcome.KEPT)
-        offered, offers = Offers(current.program.graph), defaultdict(list)
+        offered, offers = Offers(current.program.graph), defaultdict[Operation, list[Offer]](list)
         self.blocked.update((owner, []) for owner in owners)
         for unit, owner in [(u, _owner_of(u, pending)) for u in current.program.units]:
             self.blocked[owner] += report.blocked(unit)

@@ -1,4 +1,4 @@
-"""The copies that the rules of `restructure` offer: unswitching, peeling, unrolling and inlining."""
+"""The copies that the `restructure` rules offer: unswitching, peeling, unrolling and inlining."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence

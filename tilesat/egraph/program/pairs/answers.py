@@ -58,9 +58,9 @@ class Pairs:
     def new_commands(self) -> list[Added]:
         """The declarations and rules that have been made since the last call."""
         found = []
-        for source in self._forms, *self._rules:
-            found += source.commands
-            source.commands.clear()
+        for commands in self._forms.commands, *(rule.commands for rule in self._rules):
+            found += commands
+            commands.clear()
         return found
 
 

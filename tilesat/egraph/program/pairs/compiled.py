@@ -105,7 +105,8 @@ class CompiledRule:
         columns = " ".join(self._columns)
         self._match = f"({self._matches} guard {' '.join(values)} {columns})"
         # The guards of the matched ops all enclose the root, so the last is the innermost.
-        actions = f"(let via {_greatest(vias)}) (let guard {_greatest(guards)}) {self._match} ({self.asks} {columns})"
+        actions = f"(let via {_greatest(vias)}) (let guard {_greatest(guards)})"
+        actions += f" {self._match} ({self.asks} {columns})"
         return [
             Added(f"(relation {self._matches} (i64{' Value' * len(values)} {sorts}))"),
             Added(f"(relation {self.asks} ({sorts}))"),

@@ -92,12 +92,12 @@ def _width(value: SSAValue) -> int:
 
 
 def _step(value: SSAValue) -> _Step:
-    if isinstance(value, BlockArgument) and (loop := value.block.parent_op()) is not None:
-        for (lower, *others), _, _ in loops.ranges(loop)[value.index : value.index + 1]:
-            if isinstance(lower, SSAValue):  # the first iteration
-                return _Step(lambda first: first, (lower,))
-            first = None if others else loops.constant(lower)
-            return _Step(lambda: first)
+    loop = value.block.parent_op() if isinstance(value, BlockArgument) else None
+    if isinstance(value, BlockArgument) and loop and value.index < len(loops.ranges(loop)):
+        lower, *others = loops.ranges(loop)[value.index].lower
+        if isinstance(lower, SSAValue):  # the first iteration
+            return _Step(lambda first: first, (lower,))
+        return _Step(lambda: None if others else loops.constant(lower))
     if not isinstance(value, OpResult) or not value.op.name.startswith(("arith.", "math.")):
         return _Step()
     op = value.op
