@@ -152,7 +152,7 @@ class WaferPlan:
             model.part(k, grid, methods, nest, tile, tuple(homes[a.array] for a in k.accesses))
             for k, nest, tile in zip(self.program.kernels, choice.nests, choice.tiles, strict=True)
         ]
-        weighted = [(1.0, part) for part in self.spreading]
+        self._weighted = weighted = [(1.0, part) for part in self.spreading]
         weighted += zip(model.frequencies, self.parts, strict=True)
         self.causes = added((runs, part.cycles) for runs, part in weighted)
         self.causes["scalars"] = model.control_cycles
@@ -210,5 +210,5 @@ class WaferPlan:
     @property
     def digest(self) -> object:
         """The same for choices that give the same program."""
-        steps = tuple(part.steps for part in (*self.spreading, *self.parts))
+        steps = tuple((runs, step) for runs, part in self._weighted for step in part.steps)
         return self.grid, steps, tuple(buffer.storage for buffer in self.residents)
