@@ -171,7 +171,9 @@ def test_the_model_agrees_with_the_simulator():
 
 @pytest.mark.parametrize("seed", range(20, 28))
 def test_a_plan_costs_no_more_than_the_input_and_takes_no_more_bytes_than_it_says(seed):
-    search = StencilSearch(Program(parse(random_program(seed)[0]), True), Options("wse3", fast_math=True))
+    search = StencilSearch(
+        Program(parse(random_program(seed)[0]), True), Options("wse3", fast_math=True)
+    )
     plan = search.best({})
     assert plan.cost <= search.untouched_cost
     said = sum(row["bytes"] for row in plan.decisions[-1]["table"])

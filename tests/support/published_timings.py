@@ -5,8 +5,14 @@ import numpy as np
 from tests.support.csl_programs import launch, main, row, started
 
 SINGLE_OPS = {
-    **{("wse2", op): n for op, n in zip(("fmovs", "fadds", "fmuls", "fmacs"), (526, 1039, 1038, 1039), strict=True)},
-    **{("wse3", op): n for op, n in zip(("fmovs", "fadds", "fmuls", "fmacs"), (271, 528, 1040, 1041), strict=True)},
+    **{
+        ("wse2", op): n
+        for op, n in zip(("fmovs", "fadds", "fmuls", "fmacs"), (526, 1039, 1038, 1039), strict=True)
+    },
+    **{
+        ("wse3", op): n
+        for op, n in zip(("fmovs", "fadds", "fmuls", "fmacs"), (271, 528, 1040, 1041), strict=True)
+    },
 }
 """On 1,024 elements."""
 MATRIX_VECTOR = {
@@ -32,8 +38,8 @@ def timed(arch, body, declarations):
 
 
 def single_op(arch, op):
-    declarations = "var m = @zeros([3080]f32);" + "".join(
-        f"const {name} = @get_dsd(mem1d_dsd, .{{ .tensor_access = |i|{{1024}} -> m[i + {1025 * n}] }});"
+    declarations = "const N = 1024; var m = @zeros([3080]f32);" + "".join(
+        f"const {name} = @get_dsd(mem1d_dsd, .{{ .base_address = &m[{1025 * n}], .extent = N }});"
         for n, name in enumerate("abc")
     )
     operands = {"fmovs": "a, b", "fmacs": "a, b, c, 2.0"}.get(op, "a, b, c")

@@ -50,15 +50,16 @@ class Writer:
             self.op(f"tensor.empty() : {self.type(shape)}", shape, None),
             self.type(shape),
         )
-        text = f"linalg.fill ins({scalar.name} : {self.element}) outs({empty.name} : {type_}) -> {type_}"
+        text = f"linalg.fill ins({scalar.name} : {self.element}) outs({empty.name} : {type_})"
+        text += f" -> {type_}"
         return self.op(text, shape, lambda known: np.full(shape, number, self.dtype))
 
     def einsum(self, spec, inputs, init, term="arith.mulf", total="arith.addf"):
         """`init = total(init, term(*inputs))`, for a spec such as "ik,kj->ij" or "i+t,t->i"."""
         *reads, write = [split_axes(each) for each in spec.replace("->", ",").split(",")]
         operands, sizes = [*inputs, init], {}
-        for axes, operand in zip([*reads, write], operands):
-            sizes |= {a: n for a, n in zip(axes, operand.shape) if len(a) == 1}
+        for axes, operand in zip([*reads, write], operands, strict=True):
+            sizes |= {a: n for a, n in zip(axes, operand.shape, strict=True) if len(a) == 1}
         loops = [*write, *(a for a in sizes if a not in write)]
         maps = [f"affine_map<({', '.join(loops)}) -> ({', '.join(a)})>" for a in [*reads, write]]
         kinds = ['"parallel"' if loop in write else '"reduction"' for loop in loops]
@@ -66,8 +67,10 @@ class Writer:
         body = [f"%t = {term} %x0, %x1 : {e}"] if len(inputs) == 2 else []
         last = "%t" if body else "%x0"
         body += [f"%r = {total} %o, {last} : {e}"] if total else []
-        text = f"""linalg.generic {{indexing_maps = [{", ".join(maps)}], iterator_types = [{", ".join(kinds)}]}}
-            ins({", ".join(v.name for v in inputs)} : {", ".join(self.type(v.shape) for v in inputs)})
+        text = f"""linalg.generic {{indexing_maps = [{", ".join(maps)}],
+                                   iterator_types = [{", ".join(kinds)}]}}
+            ins({", ".join(v.name for v in inputs)} :
+                {", ".join(self.type(v.shape) for v in inputs)})
             outs({init.name} : {self.type(init.shape)}) {{
           ^bb0({", ".join(f"{name}: {e}" for name in [*names, "%o"])}):
             {"; ".join(body).replace("; ", chr(10))}
@@ -76,12 +79,12 @@ class Writer:
 
         def compute(known):
             *arrays, out = [np.array(v.compute(known)) for v in operands]
-            grid = dict(zip(write, np.indices(out.shape, sparse=True)))
+            grid = dict(zip(write, np.indices(out.shape, sparse=True), strict=True))
             for point in product(*(range(sizes[a]) for a in loops[len(write) :])):
-                at = grid | dict(zip(loops[len(write) :], point))
+                at = grid | dict(zip(loops[len(write) :], point, strict=True))
                 read = [
                     array[tuple(sum(at[loop] for loop in a.split("+")) for a in axes)]
-                    for array, axes in zip(arrays, reads)
+                    for array, axes in zip(arrays, reads, strict=True)
                 ]
                 value = SCALAR_OPS[term](*read) if len(read) == 2 else read[0]
                 out[...] = SCALAR_OPS[total](out, value) if total else value
@@ -91,8 +94,11 @@ class Writer:
 
     def slice(self, value, offsets, shape, strides):
         lists = " ".join(str(list(each)) for each in (offsets, shape, strides))
-        index = tuple(slice(o, o + n * s, s) for o, n, s in zip(offsets, shape, strides))
-        text = f"tensor.extract_slice {value.name}{lists} : {self.type(value.shape)} to {self.type(shape)}"
+        index = tuple(
+            slice(o, o + n * s, s) for o, n, s in zip(offsets, shape, strides, strict=True)
+        )
+        types = f"{self.type(value.shape)} to {self.type(shape)}"
+        text = f"tensor.extract_slice {value.name}{lists} : {types}"
         return self.op(text, shape, lambda known: value.compute(known)[index])
 
     def insert(self, part, whole, offsets):
@@ -100,7 +106,9 @@ class Writer:
 
         def compute(known):
             out = np.array(whole.compute(known))
-            out[tuple(slice(o, o + n) for o, n in zip(offsets, part.shape))] = part.compute(known)
+            out[tuple(slice(o, o + n) for o, n in zip(offsets, part.shape, strict=True))] = (
+                part.compute(known)
+            )
             return out
 
         types = f"{self.type(part.shape)} into {self.type(whole.shape)}"
@@ -158,7 +166,7 @@ class Program:
         return [np.array(draw(v.shape), dtype) for v in self.writer.arguments]
 
     def expected(self, arguments):
-        known = {v.name: array for v, array in zip(self.writer.arguments, arguments)}
+        known = {v.name: array for v, array in zip(self.writer.arguments, arguments, strict=True)}
         with np.errstate(all="ignore"):
             return [v.compute(known) for v in self.results]
 
@@ -187,7 +195,7 @@ def random_program(seed):
 
     def contraction(x, keeps_shape):
         own = "ijk"[: len(x.shape)]
-        size = dict(zip(own, x.shape)) | {"n": rng.choice(sizes)}
+        size = dict(zip(own, x.shape, strict=True)) | {"n": rng.choice(sizes)}
         summed = rng.choice(own or "n")
         if keeps_shape:
             size["n"], other, out = (
@@ -229,9 +237,12 @@ def random_program(seed):
     def part(x):
         strides = [rng.choice([1, 1, 2]) for _ in x.shape]
         offsets = [rng.randrange(n) for n in x.shape]
-        shape = [rng.randint(1, -(-(n - o) // s)) for n, o, s in zip(x.shape, offsets, strides)]
+        shape = [
+            rng.randint(1, -(-(n - o) // s))
+            for n, o, s in zip(x.shape, offsets, strides, strict=True)
+        ]
         changed = elementwise(writer.slice(x, offsets, shape, strides))
-        at = [rng.randint(0, n - m) for n, m in zip(x.shape, shape)]
+        at = [rng.randint(0, n - m) for n, m in zip(x.shape, shape, strict=True)]
         return writer.insert(changed, x, at) if rng.random() < 0.7 else changed
 
     def loop(x):

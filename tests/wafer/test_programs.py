@@ -30,7 +30,8 @@ func.func @jacobi(%a: tensor<21x21xf32>, %b: !V, %tolerance: f32) -> (!V, index,
     %d = arith.subf %y, %x : !V
     %size = math.absf %d : !V
     %none = tensor.from_elements %zero : tensor<f32>
-    %most = linalg.reduce { arith.maximumf } ins(%size : !V) outs(%none : tensor<f32>) dimensions = [0]
+    %most = linalg.reduce { arith.maximumf } ins(%size : !V) outs(%none : tensor<f32>)
+        dimensions = [0]
     %error = tensor.extract %most[] : tensor<f32>
     %m = arith.addi %n, %c1 : index
     scf.yield %y, %m, %error : !V, index, f32
@@ -82,13 +83,19 @@ def softmax(x):
 
 
 UNARY = {
-    "softmax": (unary("%y = linalg.softmax dimension(1) ins(%x : !X) outs(%e : !Y) -> !Y"), softmax),
+    "softmax": (
+        unary("%y = linalg.softmax dimension(1) ins(%x : !X) outs(%e : !Y) -> !Y"),
+        softmax,
+    ),
     "math": (
         unary("%s = math.sin %x : !X\n%p = math.exp %s : !X\n%y = math.log %p : !X"),
         np.sin,
     ),
     "transpose": (
-        unary("%y = linalg.transpose ins(%x : !X) outs(%e : !Y) permutation = [1, 0]", result="10x13xf32"),
+        unary(
+            "%y = linalg.transpose ins(%x : !X) outs(%e : !Y) permutation = [1, 0]",
+            result="10x13xf32",
+        ),
         np.transpose,
     ),
     "narrowing": (unary("%y = arith.truncf %x : !X to !Y", result="13x10xf16"), np.float16),
@@ -187,7 +194,12 @@ def test_the_module_is_split_pe_code_that_came_from_a_forall():
 
 
 def test_names_from_the_program_cannot_break_out():
-    text = UNARY["math"][0].replace("@f(", '@"a\\22 b"(').replace("%x", "%const").replace("%y", "%fn.1")
+    text = (
+        UNARY["math"][0]
+        .replace("@f(", '@"a\\22 b"(')
+        .replace("%x", "%const")
+        .replace("%y", "%fn.1")
+    )
     x = normal(13, 10)
     np.testing.assert_allclose(tilesat.optimize(text, **ON_SIX).compile()(x), np.sin(x), atol=1e-6)
 

@@ -19,7 +19,9 @@ def check(candidate, program, whole, seed=None):
             got, wanted, f"{candidate.config}\n{program.text}", strict=True
         )
     assert kernel.statistics.unread_wavelets == 0
-    assert kernel.statistics.bytes.max() <= sum(row["bytes"] for row in candidate.report["decisions"][-1]["table"])
+    assert kernel.statistics.bytes.max() <= sum(
+        row["bytes"] for row in candidate.report["decisions"][-1]["table"]
+    )
     return kernel
 
 

@@ -59,7 +59,9 @@ def test_streaming_is_what_makes_a_large_product_fit():
     options = {"target": "wse2", "grid": (4, 4), "fast_math": True}
     assert "/" in tilesat.optimize(text, **options).config["v3.pes"]
     rules = ["-stream-along-rows", "-stream-along-columns"]
-    with pytest.raises(tilesat.Infeasible, match=r"needs \d+ bytes on each of 4×4 PEs.* larger grid"):
+    with pytest.raises(
+        tilesat.Infeasible, match=r"needs \d+ bytes on each of 4×4 PEs.* larger grid"
+    ):
         tilesat.optimize(text, rules=rules, **options)
 
 
@@ -121,6 +123,8 @@ def test_elimination_finds_the_least_sum(seed):
     tables = [Table((a, b), rng.random((sizes[a], sizes[b]))) for a, b in pairs]
 
     def total(values):
-        return sum(table.values[values[a], values[b]] for (a, b), table in zip(pairs, tables, strict=True))
+        return sum(
+            table.values[values[a], values[b]] for (a, b), table in zip(pairs, tables, strict=True)
+        )
 
     assert total(minimize(sizes, tables)) == min(map(total, np.ndindex(sizes)))

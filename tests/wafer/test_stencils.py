@@ -79,9 +79,15 @@ func.func @f(%u: !F, %v: !F, %c: !stencil.field<[0,7]xf32>, %total: memref<f32>)
 @pytest.mark.parametrize("target", ["cpu", "wse3"])
 @pytest.mark.parametrize(
     ("combine", "function", "fast_math"),
-    [("arith.addf", np.add, False), ("arith.maximumf", np.maximum, True), ("arith.addf", None, False)],
+    [
+        ("arith.addf", np.add, False),
+        ("arith.maximumf", np.maximum, True),
+        ("arith.addf", None, False),
+    ],
 )
-def test_a_plane_with_coefficients_an_index_an_fma_and_a_reduction(target, combine, function, fast_math):
+def test_a_plane_with_coefficients_an_index_an_fma_and_a_reduction(
+    target, combine, function, fast_math
+):
     operand = ", %to = %total : memref<f32>" if function else ""
     text = PLANE.replace("OPERAND", operand).replace("COMBINE", combine)
     u, v, c = random_fields(text)

@@ -35,7 +35,7 @@ def member_call(
     result: Attribute | None = None,
 ) -> Operation:
     properties = {"field": StringAttr(function)}
-    operands = [module, arguments]
+    operands: list[SSAValue | Sequence[SSAValue]] = [module, arguments]
     return code.add(
         csl.MemberCallOp.build(operands=operands, result_types=[result], properties=properties)
     )

@@ -65,6 +65,8 @@ class Machine:
     """Of a DSD operation, with its statement and the loads of its descriptors."""
     register_op_cycles: int = 1
     """The same for an operation whose operands are in DSRs already."""
+    half_mac_cycles: int = 2
+    """What an `@fmach` takes beyond its elements and its set-up."""
     map_setup_cycles: int = 26
     descriptor_cycles: int = 3
     """Changing a DSD at run time, or loading one to a DSR."""
@@ -102,7 +104,8 @@ class Machine:
 
     def stream_cycles(self, builtin: str, length: int) -> int:
         """The same without the set-up."""
-        return -(-length // self.simd.get(builtin, 1))
+        extra = self.half_mac_cycles * (builtin == "fmach")
+        return -(-length // self.simd.get(builtin, 1)) + extra
 
 
 def _simd(words: int) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""The program of a PE that holds one column: the input's control flow, with sweeps for its stencils."""
+"""The program of a PE that holds one column: the input's control flow, with sweeps in it."""
 
 from collections import ChainMap
 from collections.abc import Iterator

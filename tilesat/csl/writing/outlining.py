@@ -2,7 +2,7 @@
 
 from xdsl.dialects import csl, csl_wrapper
 from xdsl.dialects.builtin import IntegerType, Signedness, StringAttr
-from xdsl.ir import Block
+from xdsl.ir import Block, SSAValue
 
 from tilesat.csl.ops import member_call
 from tilesat.ir.builder import Builder
@@ -31,7 +31,7 @@ def outline(forall: ForallOp, block: Block) -> None:
                 code, position.result, function, [], IntegerType(16, Signedness.UNSIGNED)
             )
             signed = csl.SignednessCastOp(call.results[0])
-            value = code.add(signed).results[0]
+            value: SSAValue = code.add(signed).results[0]
             if value.type != user.results[0].type:
                 value = code.value("arith.extsi", [value], user.results[0].type)
             user.results[0].replace_all_uses_with(value)

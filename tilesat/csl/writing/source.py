@@ -43,7 +43,10 @@ class Source:
         }
 
     def _kernel(self, kernel: Kernel) -> dict[str, Any]:
-        """A position is a constant and a coefficient for each loop. `together` loops do not meet."""
+        """A position is a constant, then a coefficient for each loop.
+
+        The points of the `together` loops write different elements, so NumPy can do them at once.
+        """
         loops = range(len(kernel.loops))
         return {
             "in": [self.number(access.buffer) for access in kernel.accesses],

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr, IntegerType
+from xdsl.dialects.builtin import Float16Type, FloatAttr, IndexType, IntegerAttr, IntegerType, i1
 from xdsl.ir import Attribute, Operation
 
 
@@ -114,7 +114,7 @@ def key_of(op: Operation) -> str:
     """The op's key in `ARITHMETIC`: its name, and after a space what else decides its meaning."""
     if isinstance(predicate := op.properties.get("predicate"), IntegerAttr):
         return f"{op.name} {PREDICATES[op.name][predicate.value.data]}"
-    if op.operands and str(op.operands[0].type) == "i1" and op.name != "arith.select":
+    if op.operands and op.operands[0].type == i1 and op.name != "arith.select":
         return f"{op.name} i1"
     return op.name
 
@@ -122,7 +122,7 @@ def key_of(op: Operation) -> str:
 def builtin_for(key: str, type_: Attribute) -> str:
     """The DSD operation of an op that has one, for a result of that type."""
     builtin = cast(str, ARITHMETIC[key].builtin)
-    return f"{builtin[:-1]}h" if str(type_) == "f16" else builtin
+    return f"{builtin[:-1]}h" if isinstance(type_, Float16Type) else builtin
 
 
 def gives_mask(key: str) -> bool:

@@ -38,7 +38,7 @@ def lift_reductions(apply: stencil.ApplyOp, function: func.FuncOp) -> None:
         terms = stencil.AllocOp.create(result_types=[stencil.FieldType(bounds, op.acc.type)])
         Rewriter.insert_op(terms, InsertPoint.at_start(function.body.blocks[0]))
         each = _terms(apply, op, len(bounds.lb))
-        made = [each, stencil.StoreOp(each.res[0], terms.field, bounds)]
+        made: list[Operation] = [each, stencil.StoreOp(each.res[0], terms.field, bounds)]
         made += _reduction(apply, op, terms.field, total, len(bounds.lb))
         for new in (terms, *made):
             new.location = op.location
@@ -49,7 +49,7 @@ def lift_reductions(apply: stencil.ApplyOp, function: func.FuncOp) -> None:
 
 
 def _bounds(apply: stencil.ApplyOp, op: Operation) -> stencil.StencilBoundsAttr:
-    """The points of the apply: those that it states, or else those of its results that are stored."""
+    """The points that the apply states, or else those of its results that are stored."""
     stated = [apply.bounds, *(result.type.bounds for result in apply.res)]
     for bounds in stated:
         if isinstance(bounds, stencil.StencilBoundsAttr):

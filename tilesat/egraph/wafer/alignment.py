@@ -20,7 +20,7 @@ def align(program: Program) -> None:
     arrays = list(dict.fromkeys(program.arrays.values()))
     sizes: dict[Hashable, int] = {(a, axis): n for a in arrays for axis, n in enumerate(a.shape)}
     halos = dict.fromkeys(sizes, (0, 0))
-    together = UnionFind()
+    together: UnionFind[Hashable] = UnionFind()
     for kernel in program.kernels:
         _align_kernel(kernel)
         sizes |= {(kernel, n): loop.stop for n, loop in enumerate(kernel.loops)}
@@ -30,8 +30,8 @@ def align(program: Program) -> None:
                 low, high = kernel.halo(operand, loop)
                 halos[key] = max(halos[key][0], low), max(halos[key][1], high)
     frames: dict[Hashable, int] = {}
-    for key, size in sizes.items():
-        frames[together[key]] = max(size, frames.get(together[key], 0))
+    for member, size in sizes.items():
+        frames[together[member]] = max(size, frames.get(together[member], 0))
     for array in arrays:
         array.frames = tuple(frames[together[array, n]] for n in range(len(array.shape)))
         array.halos = tuple(halos[array, axis] for axis in range(len(array.shape)))

@@ -94,8 +94,8 @@ class Recorder:
         if isinstance(source, View) and source != target:
             body = body_of([element, element], lambda block, value, old: value)
             self.kernel(name, op, target.shape, [source.access], target.access, body)
-        elif isinstance(source, Splat) and source.value is not None:
-            body = body_of([element], lambda block, old: source.value)
+        elif isinstance(source, Splat) and (scalar := source.value) is not None:
+            body = body_of([element], lambda block, old: scalar)
             self.kernel(name, op, target.shape, [], target.access, body)
 
 

@@ -24,7 +24,7 @@ def is_printable(op: Operation) -> bool:
 
 
 def copy_scalar_op(op: Operation, block: Block, values: Values) -> None:
-    """Append the op to the block. `values` has the copies of its operands, and gets its result's."""
+    """Append a copy of the op. `values` has the copies of its operands, and gets its result's."""
     for type_ in (*op.operand_types, *op.result_types):
         if not is_scalar(type_):
             raise error_at(op, f"a PE cannot compute with {type_}; use {', '.join(CSL_TYPES)}")

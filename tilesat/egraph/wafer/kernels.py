@@ -127,7 +127,7 @@ class Kernel:
 
     @cached_property
     def combiner(self) -> tuple[Operation, SSAValue] | None:
-        """If the body is `output = op(output, term)` for an op in `NEUTRAL`, the op and the term."""
+        """The op and the term, if the body is `output = op(output, term)` with a `NEUTRAL` op."""
         total, op = self.body.args[-1], self.result.owner
         if not isinstance(op, Operation) or op.name not in NEUTRAL:
             return None

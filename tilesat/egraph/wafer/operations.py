@@ -131,7 +131,7 @@ class Translator(Recorder):
             if covers and total not in used and not self.is_spent(output, op):
                 target = self.allocate(op.results[number], op)
             elif isinstance(target, Splat):
-                target, start = self.allocate(op.results[number], op), target.value
+                start, target = target.value, self.allocate(op.results[number], op)
             else:
                 target = self.writable(output, op, op.results[number])
             self.own(op.results[number], target)
@@ -363,7 +363,7 @@ def _constants(op: Operation, items: Sequence[Mixed]) -> list[int]:
 
 
 def _slice_index(op: Operation, shape: Sequence[int]) -> list[Linear[int]]:
-    """Where the points of a slice of that shape, which may lack axes of size 1, are in the whole."""
+    """Where the points of a slice are in the whole. Its shape may lack axes of size 1."""
     index, axis = [], 0
     for offset, size, stride in zip(
         *(_constants(op, items) for items in slice_of(op)), strict=True

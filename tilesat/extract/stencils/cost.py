@@ -44,7 +44,7 @@ class WseCost:
     def move(self, depth: int, chunk: int, margin: int = 0, radius: int = 0) -> float:
         """Passing `depth` points on and getting as many, in chunks that each take `margin` more.
 
-        In a multicast, it gets as many from each PE within the `radius`, one in each turn. Each word
+        In a multicast, it gets as many from each PE within the `radius`, in turn. Each word
         that is sent or received takes a cycle of the PE's one datapath.
         """
         machine, transfers = self.machine, 1 + (radius or 1)

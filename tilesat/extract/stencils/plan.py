@@ -35,8 +35,8 @@ def library_statements(holders: Sequence[Operation | Block]) -> int:
     Which integers are wide is settled later, so all count but small constants.
     """
     ops = [op for holder in holders for op in holder.walk()]
-    values = [a for op in ops if isinstance(op, func.FuncOp) for a in op.args if a.first_use]
-    values += [result for op in ops for result in op.results]
+    arguments = [a for op in ops if isinstance(op, func.FuncOp) for a in op.args if a.first_use]
+    values = [*arguments, *(result for op in ops for result in op.results)]
     numbers = [integer_constant(v) for v in values if str(v.type) in ("i64", "index")]
     is_wide = any(number is None or abs(number) >> 30 for number in numbers)
     timers = sum(isinstance(op, func.CallOp) for op in ops)

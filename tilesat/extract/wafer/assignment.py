@@ -84,7 +84,7 @@ class Assignment:
         if only:
             others = [nest != only[1] for nest, _ in self._options[only[0]]]
             tables.append(Table(only[:1], np.where(others, np.inf, 0.0)))
-        chosen = minimize([len(each) for each in (*self._options, *self._homes)], tables)
+        chosen = minimize([*map(len, self._options), *map(len, self._homes)], tables)
         nests, tiles = zip(
             *(each[n] for each, n in zip(self._options, chosen, strict=False)), strict=True
         )
@@ -130,7 +130,7 @@ class Assignment:
         shares: Sequence[tuple[Share, Share]],
         minors: Sequence[int | None],
     ) -> tuple[float, float]:
-        """The cycles and bytes, once the operands are there. One that may be strided counts as so."""
+        """The cycles and bytes, once the operands are there. Unless packed, they may be strided."""
         if kernel.output is None:
             return 0.0, 0.0
         planner, buffers = self._model.planner(kernel, self._grid, self._methods), []

@@ -1,6 +1,7 @@
 """The cheapest way from each layout of an array to each other, on one grid."""
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -20,7 +21,10 @@ def broadcast_link(side: int, method: str) -> Link:
 
 
 class Conversions:
-    """`cycles` and `bytes` are at `[index[source], index[target]]`, by each collective's best method."""
+    """`cycles` and `bytes` are at `[index[source], index[target]]`.
+
+    They are by each collective's best method.
+    """
 
     def __init__(
         self,
@@ -31,25 +35,25 @@ class Conversions:
         cost: WaferCost,
     ) -> None:
         self._array, self._methods, self._cost = array, methods, cost
-        self._layouts = layouts
         self.index = {layout: number for number, layout in enumerate(layouts)}
         self.sizes = [storage_of(array, layout, cost.grid).size for layout in layouts]
         self._changes = {(self.index[c.source], self.index[c.target]): c for c in changes}
-        count = len(layouts)
+        count, price = len(layouts), cache(self._price)
+        tables = np.zeros((2, count, count))
+        self.cycles, self.bytes = tables
         weights = np.where(np.eye(count, dtype=bool), 0.0, np.inf)
-        self.cycles, self.bytes = np.zeros((count, count)), np.zeros((count, count))
-        for pair, change in self._changes.items():
-            size = self.sizes[pair[1]] * array.element_bytes * (change.kind == COPY)
-            self.cycles[pair] = cycles = self._price(change, *(self.sizes[n] for n in pair))
-            self.bytes[pair] = size
+        for pair, (kind, _, target, side) in self._changes.items():
+            sizes = self.sizes[pair[0]], self.sizes[pair[1]]
+            self.cycles[pair] = cycles = price(kind, side, PARTIAL in target.shares, *sizes)
+            self.bytes[pair] = size = sizes[1] * array.element_bytes * (kind == COPY)
             excess = max(size - cost.machine.memory_bytes // 2, 0)
             weights[pair] = cycles + _CYCLES_PER_BYTE * (size + 1) + _TOO_LARGE * excess
         self._next = np.tile(np.arange(count), (count, 1))
         for via in range(count):  # Floyd and Warshall's algorithm
-            is_better = weights[:, via, None] + weights[via] < weights
-            for table in weights, self.cycles, self.bytes:
-                np.copyto(table, table[:, via, None] + table[via], where=is_better)
-            np.copyto(self._next, self._next[:, via, None], where=is_better)
+            rows, columns = np.nonzero(weights[:, via, None] + weights[via] < weights)
+            weights[rows, columns] = weights[rows, via] + weights[via, columns]
+            tables[:, rows, columns] = tables[:, rows, via] + tables[:, via, columns]
+            self._next[rows, columns] = self._next[rows, via]
 
     def path(self, source: Layout, target: Layout) -> list[Change]:
         at, end, found = self.index[source], self.index[target], []
@@ -57,15 +61,15 @@ class Conversions:
             found.append(self._changes[at, (at := int(self._next[at, end]))])
         return found
 
-    def _price(self, change: Change, source: int, target: int) -> float:
+    def _price(self, kind: str, side: int, is_partial: bool, source: int, target: int) -> float:
         """A copy is estimated here. A plan prices its loops."""
-        cost, side = self._cost, change.side
-        if change.kind == COPY:
-            filling = cost.move(self._array, target) * (PARTIAL in change.target.shares)
+        cost = self._cost
+        if kind == COPY:
+            filling = cost.move(self._array, target) * is_partial
             return filling + 2 * cost.machine.dsd_setup_cycles + min(source, target)
-        if change.kind == KEEP or cost.grid[side] == 1:
+        if kind == KEEP or cost.grid[side] == 1:
             return 0.0
-        if change.kind == BROADCAST:
+        if kind == BROADCAST:
             methods = self._methods[Collective(side, "broadcast")]
             return min(cost.broadcast(broadcast_link(side, method), source) for method in methods)
         return min(

@@ -5,9 +5,10 @@ The simulator charges by the same `Machine`, for the statements that `lowering/w
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from math import prod
+from math import ceil, prod
 
 from xdsl.dialects import scf
+from xdsl.dialects.builtin import AnyFloat
 from xdsl.ir import Operation, SSAValue
 
 from tilesat.analysis.effects import integer_constant
@@ -75,7 +76,7 @@ class WaferCost:
             case Fill(buffer=buffer) | Move(target=buffer):
                 return {"copies": self.move(buffer.array, buffer.storage.size)}
             case Shift():
-                words = step.source.length * step.source.count
+                words = step.source.length * step.source.runs
                 cycles = self._transfer(2 * words) + self.machine.dsd_setup_cycles
                 return {"exchange": self._priced("shift", step.link, words, cycles)}
             case Broadcast():
@@ -141,7 +142,7 @@ class WaferCost:
         for feed in stream.feeds:
             for step in feed.steps + feed.advance:
                 for cause, cycles in self.step(step).items():
-                    total[cause] += feed.cut.parts * cycles
+                    total[cause] += (feed.cut.parts - (step in feed.advance)) * cycles
         return total
 
     def compute(self, step: Compute, shortened: tuple[int, float] | None = None) -> float:
@@ -194,7 +195,7 @@ class WaferCost:
                     cycles += machine.routine_cycles[known.routine]
                 elif op.name == "math.fma":
                     cycles += machine.dsd_setup_cycles + self._statements(_FUSED_OPS)
-                elif str(op.operands[0].type).startswith("f"):
+                elif isinstance(op.operands[0].type, AnyFloat):
                     cycles += machine.float_cycles * (
                         2 if "mum" in op.name or "num" in op.name else 1
                     )
@@ -251,7 +252,7 @@ class WaferCost:
         return machine.dsd_setup_cycles + cycles
 
     def _elements(self, builtin: str, points: float, is_strided: bool = False) -> float:
-        cycles = points if is_strided else -(-points // self.machine.simd.get(builtin, 1))
+        cycles = points if is_strided else self.machine.stream_cycles(builtin, ceil(points))
         return self.options.price(builtin, {"points": points}, cycles)
 
 

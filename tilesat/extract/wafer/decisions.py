@@ -82,7 +82,8 @@ def _step(step: Step, plan: WaferPlan) -> str:
         case Reduce():
             return f"reduces {step.buffer.array.name} along {SIDES[step.link.side]}"
         case Shift():
-            return f"exchanges the halo of {step.source.buffer.array.name} along {SIDES[step.link.side]}"
+            name = step.source.buffer.array.name
+            return f"exchanges the halo of {name} along {SIDES[step.link.side]}"
         case Stream():
             return f"streams d{step.loop} in {step.rounds} rounds of {_step(step.compute, plan)}"
         case Load():

@@ -70,10 +70,10 @@ def bank_key(buffer: Buffer) -> Hashable:
 
 
 def odd_starts(computes: Sequence[Compute]) -> set[Hashable]:
-    """The `bank_key` of each buffer that is to start at an odd word. `computes` has the hottest first.
+    """The `bank_key` of each buffer that is to start at an odd word. Earlier steps count more.
 
-    A multiply-add stalls if its two sources are in the same memory bank. Rows have an even number of
-    words, so that never happens if one of the two starts at an odd word and the other at an even one.
+    A multiply-add stalls if its two sources are in the same memory bank. Rows have an even number
+    of words, so that never happens if one source starts at an odd word and one at an even word.
     """
     is_odd: dict[Hashable, bool] = {}
     for first, second in (pair for step in computes for pair in _multiply_add_sources(step)):

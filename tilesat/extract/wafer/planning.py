@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from math import prod
+from typing import cast
 
 from xdsl.dialects.builtin import AnyFloat
 from xdsl.ir import Attribute
@@ -72,6 +73,7 @@ class Bodies:
         self.vectorized = cache(self._vectorized)
         self.copier = cache(self._copier)
         self.like = cache(self._like)
+        self.may_pad = cache(_may_pad)
 
     def _vectorized(self, kernel: Kernel, loops: tuple[int, ...]) -> Vectorized | None:
         return vectorize(self._program, kernel, loops) if loops else None
@@ -84,8 +86,23 @@ class Bodies:
         return Kernel("copy", function, function, loops, (whole,), whole, body)
 
     def _like(self, element: Attribute) -> Array:
-        assert isinstance(element, AnyFloat)
-        return Array("temporary", (), element)
+        return Array("temporary", (), cast(AnyFloat, element))
+
+
+def _may_pad(kernel: Kernel, loop: int) -> bool:
+    """Whether the loop is over a whole axis of the output, and may run on into the padding."""
+    axis = kernel.aligned[-1].get(loop)
+    is_whole = axis is not None and kernel.loops[loop] == range(
+        kernel.accesses[-1].array.shape[axis]
+    )
+    stays_in_block = all(
+        aligned.get(loop) == axis
+        for access, aligned in zip(kernel.accesses, kernel.aligned, strict=True)
+        for axis, form in enumerate(access.position)
+        if loop in form.terms
+    )
+    traps = any((known := ARITHMETIC.get(key_of(op))) and known.traps for op in kernel.body.ops)
+    return is_whole and stays_in_block and not traps
 
 
 class Planner:
@@ -112,7 +129,7 @@ class Planner:
             home = homes[access.array]
             layouts.append(layout := self._layout(nest, tile, number, home))
             if (access.buffer, layout) not in fetched:
-                path = self._conversions(access.array).path(home, layout)
+                path = self._path(access.array, home, layout)
                 fetched[access.buffer, layout] = self.follow(self.home(access, home), path)
         inputs = [
             fetched[a.buffer, layout] for a, layout in zip(kernel.inputs, layouts, strict=True)
@@ -123,7 +140,7 @@ class Planner:
         home = homes[kernel.output.array]
         made = self._layout(nest, tile, len(inputs), home)
         target = self.home(kernel.output, home)
-        back = self._conversions(target.array).path(made, home)
+        back = self._path(target.array, made, home)
         output = self._output(target, home, made, back)
         self.run(nest, tile, [*inputs, output])
         op = kernel.combiner[0].name if kernel.combiner else _SUM
@@ -178,6 +195,9 @@ class Planner:
                     self.steps.append(Reduce(link, buffer, op, group, is_first_only))
         return buffer
 
+    def _path(self, array: Array, source: Layout, target: Layout) -> list[Change]:
+        return [] if source == target else self._conversions(array).path(source, target)
+
     def _broadcast_link(self, side: int) -> Link:
         return broadcast_link(side, self._methods[Collective(side, "broadcast")])
 
@@ -197,7 +217,7 @@ class Planner:
         """The buffer to compute in, with what the kernel has to find there."""
         kernel, array = self._kernel, target.array
         if reads_output(kernel):
-            path = self._conversions(array).path(home, made.replaced(PARTIAL, FIRST))
+            path = self._path(array, home, made.replaced(PARTIAL, FIRST))
             output = self.follow(target, path)
         elif any(change.kind == COPY for change in back):
             output = self._new(array, made)
@@ -238,7 +258,6 @@ class Planner:
         )
 
     def _loop(self, nest: Nest, number: int) -> Loop:
-        """A loop over a whole axis of the output runs on into the padding, where that is harmless."""
         kernel = self._kernel
         points, cut = (
             kernel.loops[number],
@@ -246,16 +265,7 @@ class Planner:
         )
         if cut is None:
             return Loop(points)
-        axis = kernel.aligned[-1].get(number)
-        is_whole = axis is not None and points == range(kernel.accesses[-1].array.shape[axis])
-        stays_in_block = all(
-            aligned.get(number) == axis
-            for access, aligned in zip(kernel.accesses, kernel.aligned, strict=True)
-            for axis, form in enumerate(access.position)
-            if number in form.terms
-        )
-        traps = any((known := ARITHMETIC.get(key_of(op))) and known.traps for op in kernel.body.ops)
-        is_padded = is_whole and stays_in_block and not traps
+        is_padded = self._bodies.may_pad(kernel, number)
         return Loop(range(cut.block * cut.parts) if is_padded else points, (cut,))
 
     def _compute(
@@ -288,8 +298,7 @@ class Planner:
     def _feed(self, source: Buffer, axis: int, points: range) -> tuple[Feed, Buffer]:
         """The feed, and the buffer in which every PE gets each block."""
         storage = source.storage
-        held = storage.cuts[axis]
-        assert held is not None
+        held = cast(Cut, storage.cuts[axis])
         cut = Cut(held.block, -(-points.stop // held.block), ())
         cuts = tuple(cut if n == axis else each for n, each in enumerate(storage.cuts))
         block = self._scratch(source._replace(storage=storage._replace(cuts=cuts)))
@@ -310,8 +319,7 @@ class Planner:
 def _halo(buffer: Buffer, axis: int, below: int, above: int) -> list[Shift]:
     """A halo that is wider than a block is passed on from PE to PE."""
     storage = buffer.storage
-    cut, low, stride = storage.cuts[axis], storage.lows[axis], storage.strides[axis]
-    assert cut is not None
+    cut, low, stride = cast(Cut, storage.cuts[axis]), storage.lows[axis], storage.strides[axis]
     step = storage.extents[axis] * stride
 
     def shift(kind: str, source: int, target: int, width: int) -> Shift:

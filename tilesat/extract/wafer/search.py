@@ -3,7 +3,6 @@
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import count
 from typing import Any, NamedTuple
 
 from xdsl.dialects import func
@@ -80,7 +79,8 @@ class WaferSearch:
     def untouched_cost(self) -> float:
         """The input's loops as they are written, on one PE, were its memory large enough."""
         every, kernels = self._every, len(self._model.program.kernels)
-        methods, homes = (tuple(each[0] for each in part) for part in (every.methods, every.homes))
+        methods = tuple(each[0] for each in every.methods)
+        homes = tuple(each[0] for each in every.homes)
         nests, tiles = (Nest((EVERY, EVERY)),) * kernels, (Tile(POINTS),) * kernels
         return WaferPlan(self._model, Choice((1, 1), methods, homes, nests, tiles)).cycles
 
@@ -90,24 +90,24 @@ class WaferSearch:
     def best(self, pins: Config) -> Plan:
         return self._reported(self._found(pins)[0])
 
-    def top(self, count_: int, pins: Config) -> list[Plan]:
+    def top(self, count: int, pins: Config) -> list[Plan]:
         """Outwards from the best of each start and of each nest, a knob at a time."""
         allowed, starts = self._allowed(pins), self._found(pins)
         assignment = Assignment(self._model, allowed, *starts[0].choice[:2])
         hottest = sorted(range(len(allowed.nests)), key=lambda k: -self._cycles(starts[0], k))
         others = [assignment.best((k, nest)) for k in hottest[:2] for nest in allowed.nests[k]]
-        order, queued = count(), set[Choice]()
+        queued = set[Choice]()
         frontier: list[tuple[object, int, WaferPlan]] = []
 
         def offer(plans: Iterable[WaferPlan]) -> None:
             for plan in plans:
                 if plan.choice not in queued and plan.rank >= starts[0].rank and not plan.excess:
                     queued.add(plan.choice)
-                    heapq.heappush(frontier, (plan.rank, next(order), plan))
+                    heapq.heappush(frontier, (plan.rank, len(queued), plan))
 
         offer([*starts, *others])
         found: dict[object, WaferPlan] = {}
-        while frontier and len(found) < count_:
+        while frontier and len(found) < count:
             plan = heapq.heappop(frontier)[2]
             if found.setdefault(plan.digest, plan) is plan:
                 near = (

@@ -3,8 +3,9 @@
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from math import isqrt, prod
-from typing import NamedTuple
+from itertools import combinations
+from math import isqrt, lcm, prod
+from typing import NamedTuple, cast
 
 from xdsl.ir import SSAValue
 
@@ -138,8 +139,8 @@ class Compute:
     def product(self) -> tuple[int, int]:
         """For a tile of registers, which operands are the matrix and the scalar."""
         arguments = list[object](self.kernel.body.args)
-        steps = self.body.steps if self.body else ()
-        return arguments.index(steps[0].operands[1]), arguments.index(steps[0].operands[2])
+        _, matrix, scalar = cast(Vectorized, self.body).steps[0].operands
+        return arguments.index(matrix), arguments.index(scalar)
 
     def length(self, loop: int) -> int:
         """The most points of an inner loop that one operation covers."""
@@ -153,7 +154,7 @@ class Compute:
 
 @dataclass(frozen=True)
 class Fill:
-    """The PEs that are first along `sides` get `first`, or keep what they have. Others get `rest`."""
+    """The first PEs along `sides` get `first`, or keep what they have. The others get `rest`."""
 
     buffer: Buffer
     sides: tuple[int, ...]
@@ -168,12 +169,12 @@ class Move:
 
 
 class Span(NamedTuple):
-    """`count` runs of `length` elements of a buffer, which begin `step` apart."""
+    """So many `runs` of `length` elements of a buffer, which begin `step` apart."""
 
     buffer: Buffer
     offset: int
     length: int
-    count: int = 1
+    runs: int = 1
     step: int = 0
 
 
@@ -248,8 +249,10 @@ class Stream:
 
     @cached_property
     def rounds(self) -> int:
-        stop = self.compute.loops[self.loop].points.stop
-        return len({start for feed in self.feeds for start in range(0, stop, feed.cut.block)})
+        """The points at which some block starts, counted by inclusion and exclusion."""
+        stop, blocks = self.compute.loops[self.loop].points.stop, {f.cut.block for f in self.feeds}
+        groups = (g for size in range(len(blocks)) for g in combinations(blocks, size + 1))
+        return sum(-(-stop // lcm(*group)) * (1 if len(group) % 2 else -1) for group in groups)
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""From a plan of the `wafer` graph to an `scf.forall` over the grid, whose body is a PE's program."""
+"""From a plan of the `wafer` graph to an `scf.forall` over the grid, with a PE's program in it."""

@@ -70,7 +70,10 @@ class Computer:
                 self._tile(step.body)
 
     def _bounds(self, loop: Loop, stack: ExitStack) -> tuple[Number, Number, Number]:
-        """An index, and from where to where past it this PE's points are. It enters a test for none."""
+        """The index at which this PE's block starts, and the bounds of its points in the block.
+
+        If a PE may have no points, what follows on `stack` runs only where it has some.
+        """
         pe, points = self._pe, loop.points
         if not loop.cuts:
             return Linear(points.start), Linear(0), Linear(len(points))

@@ -1,4 +1,4 @@
-"""The `scf.forall` of a plan: a PE's memory, and the input's control flow with steps for its kernels."""
+"""The `scf.forall` of a plan: a PE's memory, and the input's control flow with steps in it."""
 
 from collections.abc import Sequence
 from functools import partial

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple, cast
 
 from xdsl.dialects import csl
@@ -19,6 +19,8 @@ from tilesat.ir.build import make
 
 Number = Linear[SSAValue]
 """An integer. Its atoms are `i32` where they count across the grid, and `i16` within a PE."""
+Case = tuple[Callable[[], SSAValue] | None, Callable[[], object]]
+"""What writes a condition, and what writes the code for when it holds."""
 
 
 class Place(NamedTuple):
@@ -95,14 +97,14 @@ class Pe:
     def either(self, first: SSAValue, second: SSAValue) -> SSAValue:
         return arithmetic(self.code, "arith.ori", i1, first, second)
 
-    def cases(self, *cases: tuple[Callable[[], SSAValue] | None, Callable[[], object]]) -> None:
-        """Write an `if`, `else if` and so on. A condition of None always holds."""
+    def cases(self, *cases: Case) -> None:
+        """Write an `if`, `else if` and so on. The last condition is None, which always holds."""
         (condition, write), *rest = cases
         if condition is None:
             write()
             return
         holds, blocks = condition(), (Block(), Block())
-        for block, body in zip(blocks, (write, lambda: rest and self.cases(*rest)), strict=True):
+        for block, body in zip(blocks, (write, partial(self.cases, *rest)), strict=True):
             with self.code.inside(block):
                 body()
                 self.code.effect("scf.yield", [])
@@ -132,7 +134,7 @@ class Pe:
         lengths: Mapping[Number, Sequence[int]],
         made: dict[object, SSAValue],
     ) -> SSAValue:
-        """A DSD for the length and the step of each loop, which begins where the buffer's array does.
+        """A DSD with the length and the step of each loop, at the start of the buffer's array.
 
         `lengths` has the values that each length which is not known may take, and `made` the DSDs
         that can be used again.
@@ -194,7 +196,7 @@ class Pe:
         return moved(self.code, dsd, self.integer(offset), buffer.array.element)
 
     def span(self, span: Span) -> SSAValue:
-        loops = [(Linear[SSAValue](span.count), span.step), (Linear[SSAValue](span.length), 1)]
+        loops = [(Linear[SSAValue](span.runs), span.step), (Linear[SSAValue](span.length), 1)]
         return self.at(
             self.descriptor(span.buffer, loops, {}, {}), span.buffer, Linear(span.offset)
         )

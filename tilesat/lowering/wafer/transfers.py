@@ -27,14 +27,12 @@ from tilesat.extract.wafer.steps import (
     Span,
     all_of,
 )
-from tilesat.lowering.wafer.pe import Pe
+from tilesat.lowering.wafer.pe import Case, Pe
 
 TASK_IDS = range(9, 21)
 """Transfers take these in turn. The async split has 8, for loops."""
 LINK = "link:"
 """Before a link's name, the module that has its `input` and `output` DSDs."""
-
-_Case = tuple[Callable[[], SSAValue] | None, Callable[[], object]]
 
 
 class Transfers:
@@ -69,7 +67,7 @@ class Transfers:
         self._await(step, (self._is(link, "eq", last), self._idle), (None, send))
 
     def reduce(self, step: Reduce) -> None:
-        """Each PE adds its terms to the words that pass. A minimum is minus the greatest negation."""
+        """Each PE combines its terms with the words that pass. min(a, b) is -max(-a, -b)."""
         pe, link, whole, pes = (
             self._pe,
             step.link,
@@ -91,7 +89,7 @@ class Transfers:
             return pe.compare(predicate, rest, number)
 
         last = (pes - 1) // link.spacing * link.spacing
-        cases: list[_Case] = []
+        cases: list[Case] = []
         if link.spacing > 1:
             cases.append((partial(remainder_is, link.spacing, "ne", 0), self._idle))
         is_alone = last % step.group == 0
@@ -146,7 +144,7 @@ class Transfers:
         dsd = self._pe.span(all_of(buffer))
         dsd_operation(self._code, builtin_for("arith.negf", buffer.array.element), dsd, dsd)
 
-    def _await(self, step: Broadcast | Reduce | None, *cases: _Case) -> None:
+    def _await(self, step: Broadcast | Reduce | None, *cases: Case) -> None:
         self._task = next(self._tasks)
         if step and step.is_first_only:
             across = step.link._replace(side=1 - step.link.side)
@@ -181,7 +179,7 @@ class Transfers:
             result_types=[kind],
             properties={"field": StringAttr(end)},
         )
-        length = self._pe.integer(span.length * span.count)
+        length = self._pe.integer(span.length * span.runs)
         sized = csl.SetDsdLengthOp.build(
             operands=[self._code.add(port), length], result_types=[kind]
         )
