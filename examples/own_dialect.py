@@ -2,7 +2,7 @@
 
 from xdsl import irdl
 from xdsl.ir import Dialect
-from xdsl.traits import Commutative, Pure
+from xdsl.traits import Commutative, Pure, SameOperandsAndResultType
 
 import tilesat
 
@@ -11,7 +11,7 @@ import tilesat
 class Add(irdl.IRDLOperation):
     name = "he.add"
     lhs, rhs, result = irdl.operand_def(), irdl.operand_def(), irdl.result_def()
-    traits = irdl.traits_def(Pure(), Commutative())
+    traits = irdl.traits_def(Pure(), Commutative(), SameOperandsAndResultType())
 
 
 @irdl.irdl_op_definition

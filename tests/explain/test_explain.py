@@ -29,6 +29,9 @@ for (const name of ["cpu.html", "wse.html"]) for (const width of [380, 1200]) {
       clipped: all("svg text").filter((text) => text.textContent
         && !inside(box(text), box(text.ownerSVGElement))).map((text) => text.textContent),
       scrollsSideways: page.documentElement.scrollWidth > page.documentElement.clientWidth,
+      hiddenCode: all(".listing").filter((pane) => pane.scrollWidth > pane.clientWidth
+        || pane.scrollHeight > pane.clientHeight).length,
+      firstLine: getComputedStyle(page.querySelector("#line-1"), "::before").content,
       deadLinks: all("a").filter((link) => !page.querySelector(link.hash)).length,
       foreign: all("script, link, img, #injected").length,
       text: page.body.textContent,
@@ -108,12 +111,15 @@ def test_the_page_in_a_browser(folder):
     assert len(seen) == 4
     for page in seen.values():
         assert (page["clipped"], page["scrollsSideways"]) == ([], False)
-        assert (page["deadLinks"], page["foreign"]) == (0, 0)
+        assert (page["deadLinks"], page["foreign"], page["hiddenCode"]) == (0, 0, 0)
+        assert page["firstLine"] == '"1"'
         assert {"What changed", "Before and after", "Cost landscape", "Growth"} <= {
             *page["sections"]
         }
     cpu, wse = seen["cpu.html 1200"], seen["wse.html 1200"]
     assert {"Progress", "Measured against predicted", "The nests e-graph"} <= {*cpu["pictures"]}
+    assert "Picture of the nests e-graph" in cpu["pictures"]
+    assert "Measured: 1 ms. Predicted:" in cpu["text"]
     assert "<i>.mlir" in cpu["text"]
     assert cpu["text"].count("<script>document.title=") == 3  # before, after, and the failed trial
     assert "Task graph" in wse["pictures"]

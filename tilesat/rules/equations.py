@@ -27,7 +27,7 @@ def formula(value: SSAValue, depth: int = _DEEPEST) -> str:
         return "…"
     operands = (formula(operand, depth - 1) for operand in op.operands)
     flags = f"<{', '.join(sorted(found))}>" if (found := flag_names(op.properties)) else ""
-    return call(_name(op) + flags, operands) + (f"#{value.index}" if len(op.results) > 1 else "")
+    return call(head(op) + flags, operands) + (f"#{value.index}" if len(op.results) > 1 else "")
 
 
 def literal(value: Attribute) -> str:
@@ -41,7 +41,8 @@ def call(name: str, operands: Iterable[str]) -> str:
     return f"{stem}({', '.join(operands)})"
 
 
-def _name(op: Operation) -> str:
+def head(op: Operation) -> str:
+    """Its name, with the predicate of a comparison; of a call, the callee."""
     if op.name in PREDICATES:
         return f"{op.name} {PREDICATES[op.name][op.properties['predicate'].value.data]}"  # type: ignore[attr-defined]
     return str(op.properties["callee"]) if op.name == "func.call" else op.name

@@ -252,7 +252,9 @@ def rule_error(
     """egglog's complaint as `file:line: cause`. `path` and `line` serve where it names no place."""
     message = error.context.strip().removeprefix("Panic: ")
     if place := re.match(r"In (\d+):\d+-\d+ of (.*?\.egg|<rules\S+>): ", message):
-        line, path = int(place[1]), place[2]
+        # egglog gives a file's name without its folder.
+        files = (each for each in path.split(", ") if Path(each).name == Path(place[2]).name)
+        line, path = int(place[1]), next(files, place[2])
         quoted, _, cause = message[place.end() :].rpartition("\n")
         excerpt = textwrap.shorten(quoted, 60, placeholder=" …")
         message = cause.strip() + (f", at {excerpt}" if excerpt else "")

@@ -11,6 +11,7 @@ from tilesat.egraph.program.translation import Unit
 from tilesat.extract.program.selection import Selection
 from tilesat.extract.search import Decision
 from tilesat.ir.location import name_of, where
+from tilesat.lowering.program.formulas import Formulas
 from tilesat.lowering.program.unit import Draft
 
 _MOST = 200  # decisions of one kind for one unit; the rest are only counted
@@ -22,7 +23,7 @@ def changes(unit: Unit, selection: Selection, new: Draft, graph: Graph) -> list[
         return graph.provenance.rules_behind([(node.op, (*node.detail.row, own)), *more])
 
     found: list[tuple[Operation, str, list[str]]] = []
-    places = defaultdict(list)
+    places, formulas = defaultdict(list), Formulas(unit, selection)
     for row in graph["At"] if graph.provenance.made else ():
         places[row[-1]].append(row)
     hoisted = {at for at, _ in new.hoisted}
@@ -44,7 +45,9 @@ def changes(unit: Unit, selection: Selection, new: Draft, graph: Graph) -> list[
             if dropped:
                 found.append((step.op, f"no longer has {dropped} unused results", rules(at)))
         elif (node.op != was or not node.detail.is_input) and node.op != "Store":
-            found.append((step.op, _BECOMES.get(node.op, "is simplified"), rules(at)))
+            formula = "…" if node.op in _BECOMES or len(found) > _MOST else formulas.of(at)
+            what = _BECOMES.get(node.op, "is simplified" + f" to {formula}" * (formula != "…"))
+            found.append((step.op, what, rules(at)))
     for at in sorted(selection.live):
         if selection.nodes[at].op == "Sunk":
             loop = unit.outline.statements[selection.nodes[at].detail.row[0]].op
