@@ -44,6 +44,12 @@ FIRES = {
     "prepack-constant": (MATMUL, {"constants": [1]}, {}, "x29x"),
     "prefetch-ahead": (matmul(70, 150, 50), {}, PANELS, "memref.prefetch"),
     "split-across-threads": (MATMUL, {"threads": 2}, {"parallel": "d0"}, "scf.forall"),
+    "split-two-loops-across-threads": (
+        matmul(37, 70, 29),
+        {"threads": 4},
+        {"parallel": "d0,d1"},
+        "scf.forall",
+    ),
 }
 
 # rule: a program and options under which it must not match

@@ -113,8 +113,8 @@ def test_a_users_rule_replaces_a_contraction(tmp_path):
     text = p.text(p.add(p.input(64, 64), p.matmul(p.input(64, 64), zeros)))
     rule = "rule ((= t (Contract spec init x y)) (Zero y)) ((union t init))"
     plain, mine = with_rule(tmp_path, text, rule)
-    assert "fma" in plain.mlir
-    assert "fma" not in mine.mlir
+    assert "to_buffer %a1" in plain.mlir
+    assert "to_buffer %a1" not in mine.mlir
     assert_same(text, {"mine": mine}, arguments_for(text))
 
 

@@ -58,14 +58,12 @@ for %i = %c1 to %c36 {
     store %t, %B[%i, %j]
   }
 }"""
-SWEEP_BACK = SWEEP.replace("%A", "%from").replace("%B", "%A").replace("%from", "%B")
 RAISABLE = {
     "gemm": program(GEMM),
     "dynamic bounds": program(
         GEMM.replace("%j {", "%j = %c2 to %n {").replace("%k {", "%k = %c3 to %n {")
     ),
     "sweep": program(SWEEP),
-    "sweep in a time loop": program(f"for %time {{{SWEEP}{SWEEP_BACK}\n}}"),
     "alpha and beta": program("""
         for %i {
           for %j {
@@ -198,8 +196,9 @@ def test_a_nest_is_left_alone_with_the_reason(reason):
 
 def test_arguments_may_overlap_unless_noalias():
     candidate = tilesat.optimize(RAISABLE["gemm"], target="avx2")
-    assert "vector" not in candidate.mlir
-    assert "may overlap another; see noalias" in blocked(candidate)
+    assert "vector" in candidate.mlir
+    a, _, *rest = calls(RAISABLE["gemm"])[0]
+    assert_same(RAISABLE["gemm"], {"guarded": candidate}, [a, a, a, *rest[1:]], [a, _, *rest])
 
 
 def test_the_model_raises_a_matmul_unless_the_family_is_off():

@@ -41,7 +41,7 @@ class Equations:
                 yield name, self._written(self._terms[number], 0), ["fold-constant"]
 
     def is_searched(self, term: int) -> bool:
-        """Whether it is the result of an op such as an argmax, which has become plain reductions."""
+        """Whether it is an argmax, or the like, that has become plain reductions."""
         node = self._selection.nodes.get(self._classes.of_term.get(term, -1))
         pairs = self._classes.terms.facts.get("Searchable", ())
         return node is not None and node.kind != "Generic" and any(term == t for t, _ in pairs)
