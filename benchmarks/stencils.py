@@ -8,7 +8,6 @@ xDSL's pipeline needs mlir-opt 22. Nothing here runs on hardware: cycles are the
 
 import argparse
 import json
-import math
 import re
 import sys
 import time
@@ -68,9 +67,9 @@ def resized(text, width, height, depth=None, steps=None):
     return to_text(module)
 
 
-def simulate(text, target, fast_math):
+def simulate(text, target, fast_math, **options):
     """Run and check the program. Returns the candidate and its kernel."""
-    candidate = tilesat.optimize(text, target=target, fast_math=fast_math)
+    candidate = tilesat.optimize(text, target=target, fast_math=fast_math, **options)
     kernel, rng = candidate.compile(), np.random.default_rng(0)
     arguments = [rng.standard_normal(p.shape).astype(p.dtype) for p in kernel.parameters]
     wanted = evaluate(text, arguments, np.float64 if fast_math else np.float32)
@@ -81,11 +80,11 @@ def simulate(text, target, fast_math):
     return candidate, kernel
 
 
-def one_step(text, target, depth=None):
+def one_step(text, target, depth=None, **options):
     """A candidate, and the compute cycles and all cycles that a second step adds to the first."""
     figures = []
     for steps in 1, 2:
-        candidate, kernel = simulate(resized(text, 2, 2, depth, steps), target, True)
+        candidate, kernel = simulate(resized(text, 2, 2, depth, steps), target, True, **options)
         figures.append(np.array([kernel.statistics.compute_cycles.max(), kernel.cycles]))
     return candidate, *(figures[1] - figures[0] * ("scf.for" in text))
 
@@ -105,10 +104,13 @@ def beside_xdsl(programs, target):
 
 
 def beside_published(programs, _):
-    yield "25-point on wse2, z", "chunks", "modelled cycles a step", "published, measured"
+    yield "25-point on wse2, z", "cycles a step by hops", "by multicast", "published, measured"
     for depth, published in PUBLISHED.items():
-        candidate, _, cycles = one_step(programs["wave25"], "wse2", depth)
-        yield depth, math.ceil(depth / candidate.config["stage0.chunk"]), cycles, published
+        cycles = (
+            one_step(programs["wave25"], "wse2", depth, pins={"exchange": way})[2]
+            for way in ("hops", "multicast")
+        )
+        yield depth, *cycles, published
 
 
 def at_full_size(programs, target):

@@ -69,18 +69,25 @@ def ranking(options):
 
 
 def run_example(folder, target, params, entry, *arguments):
-    """The cycles of one launch of a program, whose arrays are left as they start."""
+    """All the cycles of one launch on arrays of zeros, and those of DSD operations on memory."""
     files = {path.name: path.read_text("utf-8") for path in folder.glob("*.csl")}
     runtime = simulator.load(files, target, params)
     runtime.load()
     runtime.run()
     runtime.launch(entry, *arguments)
-    return int(runtime.statistics().cycles.max())
+    return int(runtime.statistics().cycles.max()), int(runtime.statistics().compute_cycles.max())
 
 
 def beside_examples(options):
     """Also with our arrays pinned to start and end where the example has them."""
-    yield "product", "PEs", "Cerebras's example", "ours", "ours, placed as the example"
+    yield (
+        "product",
+        "PEs",
+        "Cerebras's example",
+        "its arithmetic alone",
+        "ours",
+        "ours, placed as the example",
+    )
     if not options.examples:
         return
 
@@ -100,7 +107,7 @@ def beside_examples(options):
         yield (
             f"{rows}×{columns} by a vector",
             f"{side}×{side}",
-            theirs,
+            *theirs,
             *ours(matvec(rows, columns), side, pins),
         )
     for block, side in (14, 4), (40, 4), (8, 8):
@@ -110,7 +117,7 @@ def beside_examples(options):
         yield (
             f"{size}×{size}×{size}",
             f"{side}×{side}",
-            theirs,
+            *theirs,
             *ours(matmul(size, size, size), side, pins),
         )
 
@@ -131,7 +138,9 @@ def beside_published(options):
         folder = options.examples / "benchmarks" / "25-pt-stencil"
         # By our estimate the example takes more than 48 KB from z = 700 on.
         with patch.dict(MACHINES, wse2=replace(MACHINES["wse2"], memory_bytes=2**16)):
-            few, more = (run_example(folder, "wse2", params, "f_activate_comp", n) for n in (2, 4))
+            few, more = (
+                run_example(folder, "wse2", params, "f_activate_comp", n)[0] for n in (2, 4)
+            )
         yield row(
             f"Cerebras's 25-point kernel, a step at z = {depth}", (more - few) // 2, published
         )

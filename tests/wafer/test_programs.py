@@ -176,6 +176,17 @@ def test_memrefs_are_updated_in_place_through_a_call():
         np.testing.assert_array_equal(y, 1 + (1 + twice) * (a @ x))
 
 
+def test_simplifying_brings_in_no_op_that_a_pe_lacks():
+    text = """func.func @f(%x: tensor<9xf32>, %n: i32, %wide: i64) -> (tensor<9xf32>, i32, i64) {
+      %eight = arith.constant 8 : i32
+      %m = arith.muli %n, %eight : i32
+      %y = arith.negf %x : tensor<9xf32>
+      return %y, %m, %wide : tensor<9xf32>, i32, i64
+    }"""
+    kernel = tilesat.optimize(text, **ON_SIX).compile()
+    assert kernel(normal(9), -5, -(2**40) + 3)[1:] == (-40, -(2**40) + 3)
+
+
 def test_a_sum_that_must_keep_its_order_is_streamed_through_the_pes():
     program = product_of("i,i->", {"i": 14000})
     best = tilesat.optimize(program.text, target="wse2", grid=(3, 2))

@@ -120,10 +120,12 @@ def _in_columns(program: "StencilProgram", options: Options) -> Saturated:
 def _in_blocks(module: ModuleOp, options: Options) -> Saturated:
     from tilesat.csl.writing import write_blocks
     from tilesat.egraph.wafer.reading import entry_of, keep_only_entry
+    from tilesat.extract.wafer.cost import with_prices_of_a_pe
     from tilesat.extract.wafer.search import WaferSearch
 
     keep_only_entry(module)
-    simplified = simplify(module, replace(options, noalias=True))  # a call refuses overlaps
+    as_called = replace(options, noalias=True)  # a call refuses arrays that overlap
+    simplified = simplify(module, with_prices_of_a_pe(as_called))
     search = WaferSearch(entry_of(simplified.module), options)
 
     def lower(plan: Plan) -> Output:

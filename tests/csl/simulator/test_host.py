@@ -137,6 +137,12 @@ def folder(tmp_path):
     return tmp_path
 
 
+def test_every_command_of_a_folder_runs(folder, capsys):
+    (folder / "go.sh").write_text(COMMANDS + COMMANDS.replace("build", "again"))
+    assert main([str(folder)]) == 0
+    assert capsys.readouterr().out == "right\n" * 2
+
+
 def test_a_folder_runs_and_is_left_alone(folder, capsys):
     before = sorted(folder.iterdir())
     assert main([str(folder), "--arch", "WSE3", "--seed", "1"]) == 0

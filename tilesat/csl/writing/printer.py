@@ -29,6 +29,7 @@ _IMPORTED = {MEMCPY: "sys_mod", EXCHANGE: "exchange", BUILTINS: "@"}
 _CALLBACKS = ("on_hop", "on_chunk", "on_done")
 _START, _LENGTH = "exchange.chunk_start", "exchange.chunk_length"
 _INLINE = {f"arith.{name}" for name in ("addi", "muli", "cmpi", "index_cast", "extsi", "trunci")}
+_REPEAT_OPERANDS = ("arith.minsi", "arith.maxsi", "arith.select")
 _WIDE, _FUSED = "wide.csl", "fused.csl"
 _ON_PAIRS = {
     "arith.addi": "wide.add({0}, {1})",
@@ -333,7 +334,8 @@ class Printer:
             operands = [_bare(operand) for operand in operands]
         type_ = type_of(result.type)
         text = template.format(*operands, type=type_, bits=f"u{type_[1:]}")
-        if op.name in _INLINE and result.has_one_use():
+        user = result.get_user_of_unique_use()
+        if op.name in _INLINE and user and user.name not in _REPEAT_OPERANDS:
             self._names[result] = text if "{type}" in template else f"({text})"
         else:
             self._define(result, text)

@@ -3,9 +3,10 @@
 The simulator charges by the same `Machine`, for the statements that `lowering/wafer` writes.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from math import ceil, prod
+from typing import Any
 
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import AnyFloat
@@ -39,12 +40,24 @@ from tilesat.targets.wse import Machine
 
 # Statements, beside the work itself.
 _PER_TRIP, _PER_LOOP, _PER_RAGGED_LOOP, _PER_TRANSFER, _PER_ROUND = 2, 2, 3, 4, 7
+_LACKING_OP_CYCLES = 1e6
 _FUSED_OPS = 4  # what fused.csl does for one `math.fma`, beside its DSD operation
 
 
 def frequency(op: Operation) -> float:
     """How often the op runs in one launch."""
     return prod(map(_trips, enclosing(op)))
+
+
+def with_prices_of_a_pe(options: Options) -> Options:
+    """Options under which the `program` graph brings in no op that a PE lacks, such as a shift."""
+    known = {key.partition(" ")[0] for key in ARITHMETIC} | {"arith.constant"}
+
+    def cost(name: str, details: Mapping[str, Any], cycles: float) -> float:
+        is_lacking = name.startswith(("arith.", "math.")) and name not in known
+        return options.price(name, details, cycles) + _LACKING_OP_CYCLES * is_lacking
+
+    return replace(options, cost=cost)
 
 
 def _trips(op: Operation) -> float:
@@ -214,18 +227,18 @@ class WaferCost:
         machine, arguments = self.machine, step.kernel.body.args
         operands = dict[object, Operand](zip(arguments, step.operands, strict=True))
         moves = dict[object, bool](zip(arguments, is_moving, strict=True))
-        for value, place in body.places.items():
-            if place is None:
-                operands[value], moves[value] = step.operands[-1], is_moving[-1]
         scalars = [value for value in arguments[:-1] if value not in body.varying]
         cycles = sum(self._access(moves[value]) for value in scalars) + self.scalar_ops(
             body.scalars
         )
         for each in body.steps:
-            vectors = [each.result, *(value for value in each.operands if value in body.varying)]
-            cycles += machine.descriptor_cycles * sum(moves.get(value, False) for value in vectors)
-            placed = [operands[value] for value in vectors if value in operands]
-            cycles += self._operation(step, each, placed, points)
+            sources = [value for value in each.operands if value in body.varying]
+            placed = [(operands[value], moves[value]) for value in sources if value in operands]
+            if body.places[each.result] is None:
+                placed.append((step.operands[-1], is_moving[-1]))
+                operands[each.result], moves[each.result] = placed[-1]
+            cycles += machine.descriptor_cycles * sum(is_moved for _, is_moved in placed)
+            cycles += self._operation(step, each, [operand for operand, _ in placed], points)
         if body.total:
             cycles += machine.dsd_setup_cycles + self._access(is_moving[-1])
             whole = points * machine.accumulate_cycles

@@ -185,8 +185,9 @@ class Forall:
                     self._code, builtin_for(COPY, element), pe.span(all_of(step.buffer)), scalar
                 )
 
-        is_first = partial(pe.is_first, step.sides) if step.sides else None
-        pe.cases((is_first, partial(fill, step.first)), (None, partial(fill, step.rest)))
+        is_later = partial(pe.is_first, step.sides, "ne")
+        later = [(is_later, partial(fill, step.rest))] if step.sides else []
+        pe.cases(*later, (None, partial(fill, step.first)))
 
     def _load(self, step: Load) -> None:
         pe, op, offset = self._pe, step.kernel.op, Linear[SSAValue]()

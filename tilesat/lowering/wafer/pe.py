@@ -6,7 +6,7 @@ from functools import partial, reduce
 from typing import NamedTuple, cast
 
 from xdsl.dialects import csl
-from xdsl.dialects.builtin import AffineMapAttr, IntegerType, i1, i16, i32
+from xdsl.dialects.builtin import AffineMapAttr, IntegerType, i16, i32
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.ir.affine import AffineConstantExpr, AffineDimExpr, AffineExpr, AffineMap
 
@@ -89,13 +89,11 @@ class Pe:
         )
         return self.code.compare(predicate, left, right)
 
-    def is_first(self, sides: Sequence[int]) -> SSAValue:
+    def is_first(self, sides: Sequence[int], predicate: str = "eq") -> SSAValue:
+        """Whether the PE is the first along all these sides, or with "ne" whether it is not."""
         coordinates = [self.coordinate(side) for side in sides]
         total = reduce(lambda a, b: arithmetic(self.code, "arith.addi", i16, a, b), coordinates)
-        return self.compare("eq", total, 0)
-
-    def either(self, first: SSAValue, second: SSAValue) -> SSAValue:
-        return arithmetic(self.code, "arith.ori", i1, first, second)
+        return self.compare(predicate, total, 0)
 
     def cases(self, *cases: Case) -> None:
         """Write an `if`, `else if` and so on. The last condition is None, which always holds."""
