@@ -5,17 +5,19 @@ A constant's effect is the change in a probe's price when the constant is cut to
 
 import json
 import tempfile
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from functools import cache, partial
 from pathlib import Path
 
 import tilesat
 from tests.support.command import ROOT, matmul
-from tests.support.network import perceptron
 from tests.support.structured_ops import COPY, SUM, einsum
 from tilesat.calibration import measurements
 from tilesat.calibration.problems import Problem
 from tilesat.calibration.repricing import Repricer
+from tilesat.extract.nests.search import Schedules
+from tilesat.options import Options
 from tilesat.targets.costs import Costs
 from tilesat.targets.cpu import UNFITTED
 
@@ -64,11 +66,24 @@ def schedules(line, configs, costs):
     return float(repricer(line, *configs).cycles(replace(TARGET, costs=costs)).sum())
 
 
-def program(text, options, costs):
+@contextmanager
+def target_file(costs):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "target.json")
         path.write_text(json.dumps(replace(TARGET, costs=costs).to_json()))
+        yield str(path)
+
+
+def program(text, options, costs):
+    with target_file(costs) as path:
         return tilesat.optimize(text, target=path, noalias=True, **options).cost
+
+
+def after_another_kernel(costs):
+    kernel = Problem("i,j;j->i,j i=300 j=250 f32").kernel(TARGET)
+    with target_file(costs) as path:
+        search = Schedules(replace(kernel, threads=2, is_awake=True), Options(target=path))
+        return search.best({"parallel": "d0"}).cost
 
 
 PROBES = {
@@ -90,7 +105,7 @@ PROBES = {
     "dynamic sums": partial(program, einsum("i,j->i", SUM, dynamic="ij", i=9, j=9).text, {}),
     "fused": partial(program, DENSE, {"pins": {"matmul.fuse": "relu@d0:8"}}),
     "large weights": partial(program, DEEP, {"pins": {"matmul.fuse": "relu@d0:8"}}),
-    "layers": partial(program, perceptron(256, (256, 256, 256))[0], {"threads": 2}),
+    "threads that are awake": after_another_kernel,
 }
 
 
