@@ -9,10 +9,12 @@ import sys
 
 import pytest
 
+import tilesat
 from tests.support.command import ENVIRONMENT, ROOT, cli
 
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
-WITH_SNIPPETS = ["README.md", "docs/cli.md", "docs/autotuning.md", "docs/research.md"]
+WITH_SNIPPETS = ["README.md", "docs/cli.md", "docs/autotuning.md", "docs/shipping.md"]
+WITH_SNIPPETS += ["docs/tutorial.md", "docs/research.md", "docs/proofs.md", "docs/rules.md"]
 
 
 @pytest.fixture(autouse=True)
@@ -50,9 +52,28 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", t).replace(" ", "-") for t in titles]
 
 
-def test_the_optuna_example(capsys):
-    runpy.run_path("examples/optuna_search.py")
-    assert re.match(r"\d+ us with \{", capsys.readouterr().out)
+@pytest.mark.parametrize("name", ["own_dialect", "matrix_chain", "ablation"])
+def test_an_experiment_is_short(name):
+    assert len((ROOT / f"examples/{name}.py").read_text("utf-8").splitlines()) < 60
+
+
+def test_the_dialect_experiment():
+    assert runpy.run_path("examples/own_dialect.py")["best"].mlir.count("he.rotate") == 1
+
+
+def test_the_matrix_chain_experiment():
+    names = runpy.run_path("examples/matrix_chain.py")
+    best, chain = names["best"], names["chain"](names["SIZES"])
+    assert not any(n for rule, n in best.report["matches"].items() if "reassociate" in rule)
+    assert best.cost < 1.1 * tilesat.optimize(chain, fast_math=True).cost
+
+
+def test_the_ablation_experiment(checkout):
+    costs = {
+        name: row[2] for name, row in runpy.run_path("examples/ablation.py")["results"].items()
+    }
+    assert costs["all on"] == min(costs.values()) < costs["no hoist"] < costs["all off"]
+    assert (checkout / "ablation.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_the_sweep_example(checkout):

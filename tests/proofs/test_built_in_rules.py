@@ -81,7 +81,8 @@ def cases():
     casts = {f"arith.{name}": types for names, types in casts.items() for name in names.split()}
     yield from ((name, *pair, 1) for name, pairs in casts.items() for pair in pairs)
     comparisons = [f"arith.cmpf {predicate}" for predicate in PREDICATES["arith.cmpf"]]
-    for name in [*folding._SIGNED, *folding._UNSIGNED, *folding._REAL, *comparisons]:
+    integers = [*folding._SIGNED, *folding._UNSIGNED, "math.ctlz", "math.cttz"]
+    for name in [*integers, *folding._REAL, *comparisons]:
         is_unary = name == "arith.negf" or (name[:5] == "math." and name != "math.copysign")
         types = [f16] if name in comparisons else [f16, f64] if name in folding._REAL else [i8, i64]
         for type in types if name not in casts else ():

@@ -8,7 +8,7 @@ import pytest
 import tilesat
 from tests.support import matrices
 from tests.support.command import cli
-from tests.support.pairs import pair
+from tests.support.pairs import function, pair
 
 PROVED = [
     ("addi(andi(a, b), ori(a, b)) -> addi(a, b)", "i32"),
@@ -80,6 +80,18 @@ def test_a_counterexample_is_one_in_compiled_code():
 )
 def test_fast_math_forgives_rounding_but_not_a_lost_nan(equation, status):
     assert verdict(pair(equation, "f32"), fast_math=True).status == status
+
+
+@pytest.mark.parametrize(("mask", "status"), [(2**31 - 1, "proved"), (2**30 - 1, "refuted")])
+def test_the_bits_of_a_float(mask, status):
+    before = f"""func.func @mine.before(%a: f32) -> f32 {{
+      %bits = arith.bitcast %a : f32 to i32
+      %mask = arith.constant {mask} : i32
+      %low = arith.andi %bits, %mask : i32
+      %r = arith.bitcast %low : i32 to f32
+      return %r : f32
+    }}"""
+    assert verdict(before + function("mine.after", "absf(a)", "f32", "a")).status == status
 
 
 def test_a_side_condition_that_never_holds_is_pointed_out():

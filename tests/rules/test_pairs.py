@@ -11,6 +11,7 @@ from tests.support.pairs import function, pair
 from tilesat.egraph.program.pairs.trials import Trials
 
 AND_OR = "addi(andi(a, b), ori(a, b)) -> addi(a, b)"
+NEGATED = "xori(cmpi.slt(a, b), True) -> cmpi.sge(a, b)"
 SHIFT = "divsi(a, 8) -> shrsi(a, 3) if cmpi.sge(a, 0)"
 MASK = "remsi(a, b) -> andi(a, subi(b, 1)) if andi(cmpi.eq(ctpop(b), 1), cmpi.sge(ori(a, b), 0))"
 NUMBERS = (-(2**31), -17, -8, 0, 5, 2**31 - 1)
@@ -32,6 +33,8 @@ def computes_the_same(text, best):
         ("divsi(muli.nsw(a, b), b) -> a", "divsi(muli.nsw(andi(a, 7), b), b)", "divsi 0"),
         ("divsi(muli.nsw(a, b), b) -> a", "divsi(muli(a, b), b)", "divsi 1"),
         ("subi(a, b) -> addi(a, muli(b, -1))", "subi(a, b)", "subi 1"),  # it costs more
+        (NEGATED, "xori(cmpi.sgt(a, b), True)", "xori 0"),  # b < a
+        (NEGATED, "xori(cmpi.ult(a, b), True)", "xori 1"),
         (SHIFT, "divsi(a, 8)", "divsi 1"),
         (SHIFT, "divsi(andi(a, 255), 8)", "divsi 0"),
         (SHIFT, "divsi(maxsi(a, 0), 8)", "divsi 0"),
@@ -47,6 +50,15 @@ def test_scalars(rule, program, census):
     best = tilesat.optimize(text, rules=[pair(rule)])
     assert shorthand.meets(best.mlir, census), best.mlir
     assert computes_the_same(text, best)
+
+
+def test_ops_that_none_of_our_rules_know():
+    def complex(name, formula):
+        return function(name, formula, "complex<f32>").replace("arith.", "complex.")
+
+    rule = complex("mine.before", "add(a, neg(b))") + complex("mine.after", "sub(a, b)")
+    best = tilesat.optimize(complex("f", "add(mul(a, a), neg(b))"), rules=[rule])
+    assert shorthand.meets(best.mlir, "complex.sub 1, complex.neg 0")
 
 
 def test_a_rule_is_for_its_own_type():

@@ -3,7 +3,7 @@
 import math
 from random import Random
 
-from xdsl.dialects.builtin import AnyFloat
+from xdsl.dialects.builtin import AnyFloat, IndexType, ShapedType
 from xdsl.ir import Attribute
 
 from tilesat.ir.shapes import element_type
@@ -17,6 +17,7 @@ _SPECIAL = (0.0, -0.0, 1.0, -1.0, 2.0, 0.5, math.inf, -math.inf, math.nan)
 class Sampler:
     def __init__(self, claim: Claim, random: Random) -> None:
         self._random, self._is_approximate = random, claim.is_approximate
+        self._has_arrays = any(isinstance(type, ShapedType) for type in claim.before.arg_types)
         self._constants: dict[Attribute, list[int]] = {}
         for op in claim.ops:
             if (bits := literal_bits(op)) is not None:
@@ -36,6 +37,8 @@ class Sampler:
                 return from_float(random.choice(_SPECIAL), sort)
             width = type.bitwidth
             edges = [1, 1 << sort.sbits() - 1, (1 << width - 1) - (1 << sort.sbits() - 1) - 1]
+        elif isinstance(type, IndexType) and self._has_arrays and random.random() < 0.8:
+            return from_bits(random.randint(0, 3), type)  # most others are out of bounds
         elif is_tame:
             return from_bits(random.randint(-3, 9), type)
         else:

@@ -29,6 +29,7 @@ from tilesat.rules.patterns import (
     Term,
     Variable,
 )
+from tilesat.rules.purity import is_pure_upstream
 
 _SUPPORTED = tuple(
     f"pdl.{name}"
@@ -156,6 +157,7 @@ class Pattern(Rule):
         if name in DEFINITIONS:
             effect = effects.info(name).effect
             is_pure = effect in (Effect.NONE, Effect.TRAP) or name.startswith("linalg.")
+            is_pure |= is_pure_upstream(name)
         else:
             is_pure = self._classes[name].has_trait(NoMemoryEffect)
         if not is_pure:

@@ -9,12 +9,19 @@ from tilesat.analysis import effects
 from tilesat.analysis.effects import Effect
 
 
+def is_pure_upstream(name: str) -> bool:
+    """MLIR defines these ops as pure. Our own rules know nothing of them, but a user's may."""
+    return name.startswith("complex.")
+
+
 class Purity:
     def __init__(self, dialects: Iterable[Dialect]) -> None:
         self._classes = {op for dialect in dialects for op in dialect.operations}
 
     def declared(self, op: Operation) -> Effect | None:
         """NONE for a user's `Pure` op, TRAP for one that only has `NoMemoryEffect`, else None."""
+        if is_pure_upstream(op.name):
+            return Effect.TRAP
         if type(op) not in self._classes or not op.results or not op.has_trait(NoMemoryEffect):
             return None
         if any(effects.is_memref(type) for type in (*op.operand_types, *op.result_types)):

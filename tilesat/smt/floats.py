@@ -58,6 +58,10 @@ LIBRARY: dict[str, Callable[..., Any]] = {
 
 
 def bits_of(x: Scalar) -> Formula:
+    """Those of a computed NaN are left open in a proof. In a test it is the usual quiet one."""
+    if x.bits is None and x.is_known and x.term.isNaN():
+        exponent, significand = x.term.sort().ebits(), x.term.sort().sbits()
+        return z3.BitVecVal((2 << exponent) - 1 << significand - 2, exponent + significand)
     return z3.fpToIEEEBV(x.term) if x.bits is None else x.bits
 
 

@@ -159,6 +159,10 @@ def _of_integers(name: str, result_width: int, width: int, a: int, b: int = 0) -
         overflows = name in _SIGNED and b == -1 and a == -(1 << (width - 1))
         if b == 0 or overflows:
             return None
+    if name == "math.ctlz":
+        return signed(width - (a % (1 << width)).bit_length(), width)
+    if name == "math.cttz":
+        return signed((a & -a).bit_length() - 1 if a else width, width)
     if name in _SIGNED:
         return signed(_SIGNED[name](a, b), result_width)
     if name in _UNSIGNED:

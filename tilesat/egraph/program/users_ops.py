@@ -14,7 +14,7 @@ from tilesat.rules.purity import Purity
 
 class UsersOps:
     def __init__(self, dialects: Sequence[Dialect] = (), rules: Sequence[Rule] = ()) -> None:
-        self._purity, self._has_dialects = Purity(dialects), bool(dialects)
+        self._purity, self._is_extended = Purity(dialects), bool(dialects or rules)
         self._callees = {name for rule in rules for name in rule.callees}
         self._forms: dict[str, dict[Form, None]] = defaultdict(dict)
         for term in (term for rule in rules for term in rule.terms()):
@@ -23,7 +23,7 @@ class UsersOps:
 
     def declared(self, op: Operation) -> Effect | None:
         """What `op` may do, if it is a pure op of a user's dialect."""
-        return self._purity.declared(op) if self._has_dialects else None
+        return self._purity.declared(op) if self._is_extended else None
 
     def is_value(self, op: Operation) -> bool:
         """Whether `op` must be one `Op` node, with its regions sealed, so that rules can match it.

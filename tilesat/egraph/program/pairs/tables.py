@@ -49,6 +49,7 @@ class FormTables:
         types, ops = self._tables.types, self._tables.ops.items
         if not self._types_seen:
             facts["Stem"] = [(f"{op} {p}", op) for op, all in PREDICATES.items() for p in all]
+            facts["Swapped"] = [(name, _swapped(name)) for name, _ in facts["Stem"]]
         for number, type in enumerate(types.items[self._types_seen :], self._types_seen):
             if isinstance(type, TensorType):
                 facts["Element"].append((number, types.number(type.element_type)))
@@ -78,6 +79,12 @@ class FormTables:
         self.commands.append(Added(f"(rule ({query}) ({action}) :ruleset analysis)"))
 
 
+def _swapped(comparison: str) -> str:
+    """The one that gives the same with its operands the other way round."""
+    end = comparison[-2:]
+    return comparison[:-2] + {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}.get(end, end)
+
+
 def _scalar_nodes(form: Form) -> Iterator[tuple[str, str]]:
     """Queries for the nodes other than `Op` that fit, each with the end of its row."""
     if isinstance(form, Filling):
@@ -97,5 +104,7 @@ def _scalar_nodes(form: Form) -> Iterator[tuple[str, str]]:
     elif form.arity == 2:
         query = f"(= x (Bin {name} ty flags a b)){stem}"
         yield query, f"0 {name} flags a b"
-        if form.name in COMMUTATIVE or form.name == "arith.cmpi":
-            yield query + f" (Commutes {name})" * bool(stem), f"0 {name} flags b a"
+        if form.name in COMMUTATIVE:
+            yield query, f"0 {name} flags b a"
+        elif stem:
+            yield f"{query} (Swapped name other)", "0 other flags b a"
