@@ -22,8 +22,7 @@ from tilesat.ir.storage import aligned_empty, bytes_of
 RESOURCE_HEADER = 4  # bytes of alignment, ahead of the elements of a `dense_resource`
 _CHUNK = 1 << 20  # bytes that are converted at a time
 
-# Digits of one case only, so that the text can be restored exactly.
-_LITERAL = r'"0x(?:([0-9A-F]{1024,}+|)|([0-9a-f]{1024,}+))(?=")'
+_OPENING = r'"0x(?="|[0-9A-Fa-f]{1024})'  # a pattern for all the digits would take most of the time
 _GAP = re.compile(r'"0x(?=")')
 
 
@@ -56,27 +55,41 @@ def lift(text: AnyStr, name: str) -> tuple[AnyStr, tuple[HexLiteral, ...]]:
         return characters if isinstance(text, str) else characters.encode()
 
     pieces: list[AnyStr] = []
-    literals, done, total = [], 0, 0
-    for match in re.finditer(like_text(_LITERAL), text):
-        start, end = match.span(match.lastindex or 0)
-        size, is_odd = divmod(end - start, 2)
-        if is_odd:
-            continue
-        if (total := total + size) > MAX_CONSTANT_BYTES:
+    literals, done, end, total, opening = [], 0, 0, 0, re.compile(like_text(_OPENING))
+    while (match := opening.search(text, end)) and (
+        end := text.find(like_text('"'), start := match.end())
+    ) >= 0:
+        if total + (end - start) // 2 > MAX_CONSTANT_BYTES:
             line = text.count(like_text("\n"), 0, start) + 1
             limit = f"{MAX_CONSTANT_BYTES:,} bytes"
             raise InputError(f"{name}:{line}: the constants may take at most {limit} in all")
         is_inline = text.endswith(like_text("<"), 0, match.start())
-        header = 0 if is_inline else RESOURCE_HEADER
-        memory = aligned_empty([size], np.uint8, header)
-        for at in range(0, size, _CHUNK):
-            digits = text[start + 2 * at : min(end, start + 2 * (at + _CHUNK))]
-            memory[at : at + _CHUNK] = np.frombuffer(a2b_hex(digits), np.uint8)
-        pieces.append(text[done:start])
-        literals.append(HexLiteral(bytes_of(memory), match.lastindex == 1, header))
-        done = end
+        if literal := _decoded(text, start, end, 0 if is_inline else RESOURCE_HEADER):
+            pieces.append(text[done:start])
+            literals.append(literal)
+            done, total = end, total + len(literal.data)
     pieces.append(text[done:])
     return text[:0].join(pieces), tuple(literals)
+
+
+def _decoded(text: AnyStr, start: int, end: int, header: int) -> HexLiteral | None:
+    """None unless the digits are all of one case, so that the text can be restored exactly."""
+    memory, has_lower, has_upper = (
+        aligned_empty([(end - start) // 2], np.uint8, header),
+        False,
+        False,
+    )
+    for at in range(start, end, 2 * _CHUNK):
+        part = text[at : min(end, at + 2 * _CHUNK)]
+        try:
+            data = np.frombuffer(a2b_hex(part), np.uint8)
+        except ValueError:
+            return None
+        memory[(at - start) // 2 :][: len(data)] = data
+        digits = np.frombuffer(part.encode() if isinstance(part, str) else part, np.uint8)
+        has_lower |= bool(digits.max() >= ord("a"))
+        has_upper |= bool((digits - np.uint8(ord("A"))).min() < 6)
+    return None if has_lower and has_upper else HexLiteral(bytes_of(memory), not has_lower, header)
 
 
 def by_position(text: str, literals: Sequence[HexLiteral]) -> dict[int, HexLiteral]:

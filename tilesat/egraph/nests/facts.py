@@ -92,6 +92,7 @@ def _facts(kernel: Kernel, menu: Menu) -> Facts:
     copied = [operand for operand in menu.packable if operand not in kernel.prepackable]
     return {
         "Extent": list(enumerate(extents)),
+        "Whole": [(-1,)],
         "Summed": [(summed,)],
         "Size": [
             (level, dim, size)

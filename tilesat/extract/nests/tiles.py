@@ -17,6 +17,7 @@ _REDUCTION_UNROLL = 4
 _LARGEST_WINDOW = 27  # reduction steps that are unrolled in full
 _LARGEST_CODE = 600  # ops in one tile
 _MOST_TILES = 10
+_SHALLOW, _LONG = 9, 2**21  # steps of a reduction, and points
 _MOST_PRICED, _MOST_SCALAR = 10, 2  # for one vector dim, or none, and one reduction unrolling
 _TYPICAL_DEPTH = 512  # of a reduction's tile, for ranking before the cache tiles are known
 
@@ -51,10 +52,17 @@ def shortlist(kernel: Kernel, target: CpuTarget, packable: frozenset[int]) -> tu
     ranked = sorted(best.values(), key=lambda entry: (entry[0], entry[1].name))
     leaders = {tile.vector: (cycles, tile) for cycles, tile in reversed(ranked)}
     kept = {t for c, t in leaders.values() if t.vector is None or c < 2 * ranked[0][0]}
+    most = _MOST_TILES if _is_busy(kernel) else _MOST_TILES // 2
     for cycles, tile in ranked:
-        if len(kept) < _MOST_TILES and cycles < 2 * ranked[0][0]:
+        if len(kept) < most and cycles < 2 * ranked[0][0]:
             kept.add(tile)
     return tuple(tile for _, tile in ranked if tile in kept)
+
+
+def _is_busy(kernel: Kernel) -> bool:
+    """Whether it is long enough, or reuses enough, for a wide search to pay."""
+    depth = prod(kernel.extents[dim] for dim in kernel.held)
+    return depth > _SHALLOW or prod(kernel.extents) > _LONG
 
 
 def _shapes(kernel: Kernel, tile: Tile, dim: int) -> bool:
@@ -103,7 +111,7 @@ def _promising(
                 if tile is not None
                 if prod(tile.sizes) <= lanes or model.fits(tile, Style.of(kernel, tile, packable))
             )
-            most = _MOST_SCALAR if vector is None else _MOST_PRICED
+            most = _MOST_SCALAR if vector is None else _MOST_PRICED // (2 - _is_busy(kernel))
             yield from islice(fitting, most if kernel.held else None)
 
 

@@ -137,7 +137,8 @@ class Planner:
                     )
                     ideal += prices.ideal(job.value, job.node)
                     actual += prices.searched[prices.key(job.value, job.node)]
-            if not ideal:
+            is_worse = len(layouts) > 1 and layouts[-1].cost >= layouts[-2].cost
+            if not ideal or (is_worse and not is_users):
                 break
             prices.doubt = 0.0 if is_users else max(1.0, _DOUBT * actual / ideal)
         best = min(layouts, key=lambda layout: layout.cost)

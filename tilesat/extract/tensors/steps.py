@@ -30,6 +30,7 @@ _OUTWEIGHED = 512  # times the points of a short job, for a neighbour to make it
 _LONG_FOLD = 2**27  # points; with fewer, searching for a constant's schedule takes longer
 _FEW_ROWS, _MOST_VERSIONS = 2, 2
 _DEEPEST = 3  # tile loops
+_WORTH_A_SEARCH = 0.01  # of the cycles of a region's distinct jobs, for a tile loop to promise
 
 Users = Mapping[Buffer, Sequence[int]]
 """The positions of the jobs that use each buffer."""
@@ -90,6 +91,9 @@ class StepMaker:
         self._unknown = self._target.costs.unknown_extent
         points = [volume(job.extents, self._unknown) for job in jobs]
         self._is_awake = options.threads > 1 and sum(n >= LONG_LOOP for n in points) > 2
+        distinct = {(job.extents, len(job.steps)): n for job, n in zip(jobs, points, strict=True)}
+        peak = self._target.fma_ports * self._target.vector_bytes / 4
+        self._negligible = _WORTH_A_SEARCH * sum(distinct.values()) / peak
         self._small = {
             job.name
             for n, (job, own) in enumerate(zip(jobs, points, strict=True))
@@ -176,12 +180,19 @@ class StepMaker:
                 loops = [loop, *loop.taller()]
                 for each in loop.jobs:
                     offers[each.name] += [other.label for other in loops]
-                step = min(map(self._tiled, loops), key=lambda step: step.cost)
-                apart = sum(self.alone(each).cost for each in loop.jobs) + loop.spared(self._target)
-                step = step if step.cost < apart else None
+                step = self._if_cheaper(loops)
             steps.append(step or self.alone(job))
             end -= len(steps[-1].kernels)
         return steps[::-1]
+
+    def _if_cheaper(self, loops: Sequence[TileLoop]) -> Step | None:
+        """The best of some loops of the same jobs, if it beats the jobs by themselves."""
+        first, target = loops[0], self._target
+        if self._options.cost is None and first.promise(target) < self._negligible:
+            return None
+        step = min(map(self._tiled, loops), key=lambda step: step.cost)
+        apart = sum(self.alone(job).cost for job in first.jobs) + first.spared(target)
+        return step if step.cost < apart else None
 
     def _pinned_loop(
         self, jobs: list[Job], end: int, users: Users, pins: Mapping[str, str], label: re.Match[str]

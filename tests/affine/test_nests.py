@@ -1,0 +1,114 @@
+"""Reordered loop nests give the bits of the same loops in Python."""
+
+# ruff: noqa: B006
+import numpy as np
+import pytest
+
+import tilesat
+from benchmarks.nests import NESTS, Nest
+from tests.support import random_nests
+from tests.support.tensors import rules_behind, traced
+from tilesat.egraph.affine import solver
+
+
+def text_of(function, is_dynamic=True):
+    return Nest(function, is_dynamic).mlir()
+
+
+def assert_runs_as_python(function, candidate, size=29):
+    nest = Nest(function, True)
+    nest.sizes = {name: size if name == "n" else 7 for name in nest.sizes}
+    got, want = nest.arrays(), nest.arrays()
+    candidate.compile()(*nest.sizes.values(), *got)
+    function(*nest.sizes.values(), *want)
+    assert all(map(np.array_equal, got, want))
+
+
+def reasons(candidate):
+    return " ".join(each["what"] for each in candidate.report["decisions"] if each.get("blocked"))
+
+
+@pytest.mark.parametrize(
+    ("name", "rule", "threads"),
+    [
+        ("syrk", "tile-triangle", 1),
+        ("cholesky", "raise-box", 1),
+        ("covariance", "distribute-loops", 2),
+        ("floyd_warshall", "split-index-set", 1),
+        ("jacobi_2d", "tile-skewed-loop", 1),
+        ("gauss_seidel", "skew-loop", 1),
+    ],
+)
+def test_a_classic_nest_on_small_tiles(name, rule, threads):
+    text, options = text_of(NESTS[name]), {"target": "avx2", "threads": threads, "expect": 2000}
+    best = traced(text, **options)
+    assert rule in rules_behind(best)
+    assert best.cost < 0.8 * best.report["cost_before"]
+    tiles = {knob: 6 for knob in best.config if knob.startswith("nest.tile")}
+    assert_runs_as_python(NESTS[name], tilesat.explore(text, **options).best(tiles))
+
+
+def by_rows(n=700, A=["n", "n"], C=["n", "n"]):
+    for i in range(n):
+        for j in range(i + 1):
+            for k in range(n):
+                C[i][j] += A[i][k] * A[j][k]
+
+
+def by_columns(n=700, A=["n", "n"], C=["n", "n"]):
+    for k in range(n):
+        for j in range(n):
+            for i in range(j, n):
+                C[i][j] += A[i][k] * A[j][k]
+
+
+def test_the_order_of_the_loops_as_written_does_not_matter():
+    one, other = (
+        tilesat.optimize(text_of(function, False), target="avx2", noalias=True)
+        for function in (by_rows, by_columns)
+    )
+    assert one.cost == pytest.approx(other.cost, rel=0.05)
+
+
+@pytest.mark.parametrize("family", ["loop-tiling", "loop-bodies"])
+def test_turning_a_family_off_loses_its_gain(family):
+    on, off = (
+        tilesat.optimize(text_of(by_rows, False), target="avx2", rules=rules)
+        for rules in ([], [f"-{family}"])
+    )
+    assert on.cost < 0.6 * off.cost
+
+
+def test_overlapping_arguments_get_the_plain_loops():
+    got = np.random.default_rng(0).random((30, 30)) / 64
+    want, best = got.copy(), tilesat.optimize(text_of(by_rows), target="avx2")
+    assert best.config["nest.reorder"]
+    best.compile()(30, got, got)
+    by_rows(30, want, want)
+    assert np.array_equal(got, want)
+
+
+def chained(n=700, a=["n"], B=["n", "n"]):
+    for i in range(n):
+        for j in range(n):
+            a[0] = a[0] * B[i][j] + a[j]
+
+
+def test_the_accesses_that_forbid_a_change_are_named():
+    best = tilesat.optimize(text_of(chained, False), target="avx2", noalias=True)
+    assert not best.config["nest.reorder"]
+    assert "memref.store of line" in reasons(best)
+    assert "memref.load of line" in reasons(best)
+
+
+def test_a_nest_that_is_too_hard_is_left_alone(monkeypatch):
+    monkeypatch.setattr(solver, "_MOST_OPERATIONS", 100)
+    best = tilesat.optimize(text_of(NESTS["lu"]), target="avx2")
+    assert "take too long" in reasons(best)
+    assert_runs_as_python(NESTS["lu"], best)
+
+
+@pytest.mark.parametrize("seeds", [range(2, 10), range(10, 18), [520]], ids=str)
+def test_random_members_of_random_nests(seeds):
+    configs = [random_nests.check(seed).config for seed in seeds]
+    assert any(value is True for config in configs for value in config.values())
