@@ -36,10 +36,13 @@ class Link(NamedTuple):
 
 
 def queues_for_links(machine: Machine) -> list[tuple[int, int]]:
-    """The input and the output queue that each link of a program may have. memcpy uses 0."""
-    inputs = set(range(1, len(machine.input_queue_words))) - machine.memcpy_input_queues
-    outputs = set(range(1, len(machine.output_queue_words))) - machine.memcpy_output_queues
-    return list(zip(sorted(inputs), sorted(outputs), strict=False))
+    """The input and the output queue of each link that a program may have.
+
+    Cerebras's examples leave queues 0 and 1 to memcpy, but for output queue 1 on a WSE-2.
+    """
+    spare = {1} - machine.memcpy_output_queues
+    outputs = [*range(2, len(machine.output_queue_words)), *spare]
+    return list(zip(range(2, len(machine.input_queue_words)), outputs, strict=False))
 
 
 class Buffer(NamedTuple):
