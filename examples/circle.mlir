@@ -1,10 +1,10 @@
 // How many of the points (x[i], y[i]) lie inside the unit circle.
-func.func @inside(%x: memref<4096xf32>, %y: memref<4096xf32>) -> i32 {
+func.func @inside(%x: memref<65536xf32>, %y: memref<65536xf32>) -> i32 {
   %none = arith.constant 0 : i32
   %one = arith.constant 1.0 : f32
-  %count = affine.for %i = 0 to 4096 iter_args(%so_far = %none) -> i32 {
-    %a = affine.load %x[%i] : memref<4096xf32>
-    %b = affine.load %y[%i] : memref<4096xf32>
+  %count = affine.for %i = 0 to 65536 iter_args(%so_far = %none) -> i32 {
+    %a = affine.load %x[%i] : memref<65536xf32>
+    %b = affine.load %y[%i] : memref<65536xf32>
     %aa = arith.mulf %a, %a : f32
     %bb = arith.mulf %b, %b : f32
     %square = arith.addf %aa, %bb : f32

@@ -4,20 +4,50 @@ For a long run: python -m tests.support.random_programs --count 20000
 """
 
 import re
-from itertools import islice
+from itertools import islice, product
 
 import pytest
 
+from tests.support.pairs import pair
 from tests.support.random_programs.compare import Failure, Optimizer, compare, shrink
 from tests.support.random_programs.program import generate
 
 pytestmark = pytest.mark.llvm
 
 
-@pytest.mark.parametrize("first", range(0, 60, 20))
+@pytest.mark.parametrize("first", range(0, 40, 20))
 def test_random_programs_keep_their_results(first):
     failures = compare([generate(seed) for seed in range(first, first + 20)], Optimizer())
     assert not failures, "\n".join(map(str, failures))
+
+
+USERS_RULES = [
+    "subi(a, b) -> addi(a, addi(xori(b, -1), 1))",
+    "ori(a, b) -> addi(xori(a, b), andi(a, b))",
+    "divsi(a, b) -> divui(a, b) if cmpi.sge(ori(a, b), 0)",
+    "remsi(a, b) -> addi(a, muli(muli(divsi(a, b), b), -1))",
+    "remui(a, b) -> addi(a, muli(muli(divui(a, b), b), -1))",
+    "minsi(a, b) -> select(cmpi.slt(a, b), a, b)",
+    "maxsi(a, b) -> a if cmpi.sge(a, b)",
+]
+
+
+def with_users_rules(seeds):
+    """Their left sides cost so much that each is taken, in loops and branches and under guards."""
+
+    def cost(name, details, cycles):
+        return cycles + 500 * any(rule.startswith(name[6:] + "(") for rule in USERS_RULES)
+
+    typed = product(USERS_RULES, ("i32", "index"))
+    rules = "".join(pair(rule, type, f"mine{n}") for n, (rule, type) in enumerate(typed))
+    optimizer = Optimizer({"rules": [rules], "cost": cost})
+    return compare(list(map(generate, seeds)), optimizer), optimizer.matches
+
+
+def test_random_programs_keep_their_results_under_a_users_rules():
+    failures, matches = with_users_rules(range(40, 52))
+    assert not failures, "\n".join(map(str, failures))
+    assert sum(count > 0 for name, count in matches.items() if name.startswith("mine")) >= 4
 
 
 def before_the_body(lines):

@@ -4,11 +4,14 @@ from itertools import product
 
 import numpy as np
 import pytest
+from xdsl.dialects.builtin import IntegerType
 
 import tilesat
 from tests.support import matrices, shorthand
 from tests.support.pairs import function, pair
-from tilesat.egraph.program.pairs.trials import Trials
+from tilesat.analysis.indices import signed
+from tilesat.egraph.program.folding import fold
+from tilesat.egraph.program.pairs import lanes
 
 AND_OR = "addi(andi(a, b), ori(a, b)) -> addi(a, b)"
 NEGATED = "xori(cmpi.slt(a, b), True) -> cmpi.sge(a, b)"
@@ -79,9 +82,25 @@ def test_trials_refute_only_what_z3_would_not_prove(monkeypatch):
     rules = [pair(each, name=f"r{n}", arguments="a b c") for n, each in enumerate(conditional())]
     text, rules = program(150), ["".join(rules[24:40])]
     with_trials = tilesat.optimize(text, rules=rules).report["matches"]
-    monkeypatch.setattr(Trials, "refute", lambda *_: False)
+    monkeypatch.setattr(lanes, "apply", lambda *_: None)
     assert tilesat.optimize(text, rules=rules).report["matches"] == with_trials
     assert any(with_trials.get(f"r{n}") for n in range(24, 40))
+
+
+@pytest.mark.parametrize("width", [1, 8, 64])
+def test_trials_compute_as_the_folder_does(width):
+    type, ends = IntegerType(width), (2 ** (width - 1), 2 ** (width - 1) - 1)
+    numbers = sorted({signed(n, width) for n in (0, 1, -1, 3, -7, width - 1, *ends)})
+    for name in {*lanes._SIGNED, *lanes._UNSIGNED, "shrsi"} - {"select"}:
+        is_unary = name in ("absi", "ctpop") or "ext" in name or "cast" in name or "trunc" in name
+        pairs = [
+            (a, b) for a, b in product(numbers, numbers) if b or name[:3] not in ("div", "rem")
+        ]
+        result = IntegerType(1 if "cmp" in name else 64 if "ext" in name else width)
+        got = lanes.apply(name, np.array(pairs).T.copy()[: 2 - is_unary], width, result.bitwidth)
+        full = f"{'math' if name in ('absi', 'ctpop') else 'arith'}.{name}"
+        for (a, b), bits in zip(pairs, got.tolist(), strict=True):
+            assert fold(full, result, type, a, b) in (None, bits), (name, a, b)
 
 
 def test_what_may_trap_stays_under_its_condition():

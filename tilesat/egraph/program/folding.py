@@ -7,7 +7,6 @@ machine's business), or where the result depends on a math library.
 import math
 import operator
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -88,22 +87,11 @@ _REAL: dict[str, Callable[[Any, Any], Any]] = {
 
 def fold(name: str, result: Attribute, operand: Attribute, a: int, b: int = 0) -> int | None:
     """The bits of `name(a, b)`, or None if it is left to run."""
-    return folder(name, result, operand)(a, b)
-
-
-def folder(name: str, result: Attribute, operand: Attribute) -> Callable[..., int | None]:
-    """`fold` for one op and its types, which take longer to look at than a number does to fold."""
     result, operand = element_type(result), element_type(operand)
     if name == "arith.bitcast":
-        return lambda a, b=0: a
-    if isinstance(operand, AnyFloat):
-        return partial(_of_floats, name, result, operand)
-    if isinstance(result, AnyFloat):
-        return partial(_to_float, name, result, width_of(operand))
-    return partial(_of_integers, name, width_of(result), width_of(operand))
-
-
-def _of_floats(name: str, result: Attribute, operand: Attribute, a: int, b: int = 0) -> int | None:
+        return a
+    if not isinstance(operand, AnyFloat):
+        return _of_integers(name, result, width_of(operand), a, b)
     if operand.name not in _FLOATS:
         return None
     x, y = _real(a, operand), _real(b, operand)
@@ -145,14 +133,11 @@ def _compare(predicate: str, x: Any, y: Any) -> bool:
     return predicate[0] == "u" if is_unordered else bool(_ORDER[predicate[1:]](x, y))
 
 
-def _to_float(name: str, result: Attribute, width: int, a: int, b: int = 0) -> int | None:
-    if name not in ("arith.sitofp", "arith.uitofp"):
-        return None
-    with np.errstate(all="ignore"):
-        return bits_of(np.int64(a) if name == "arith.sitofp" else np.uint64(a % 2**width), result)
-
-
-def _of_integers(name: str, result_width: int, width: int, a: int, b: int = 0) -> int | None:
+def _of_integers(name: str, result: Attribute, width: int, a: int, b: int) -> int | None:
+    if name in ("arith.sitofp", "arith.uitofp"):
+        number = np.int64(a) if name == "arith.sitofp" else np.uint64(a % (1 << width))
+        with np.errstate(all="ignore"):
+            return bits_of(number, result)
     if name.startswith("arith.sh") and not 0 <= b < width:
         return None
     if "div" in name or "rem" in name:
@@ -164,7 +149,7 @@ def _of_integers(name: str, result_width: int, width: int, a: int, b: int = 0) -
     if name == "math.cttz":
         return signed((a & -a).bit_length() - 1 if a else width, width)
     if name in _SIGNED:
-        return signed(_SIGNED[name](a, b), result_width)
+        return signed(_SIGNED[name](a, b), width_of(result))
     if name in _UNSIGNED:
-        return signed(_UNSIGNED[name](a % (1 << width), b % (1 << width)), result_width)
+        return signed(_UNSIGNED[name](a % (1 << width), b % (1 << width)), width_of(result))
     return None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, cast
 
+import numpy as np
 from xdsl.dialects.builtin import ShapedType
 from xdsl.ir import Attribute, Operation, OpResult, SSAValue
 
@@ -11,7 +12,7 @@ from tilesat.egraph.engine.queries import Added
 from tilesat.egraph.program import flags
 from tilesat.egraph.program.nodes import Tables
 from tilesat.egraph.program.pairs.tables import FormTables
-from tilesat.egraph.program.pairs.trials import Trials
+from tilesat.egraph.program.pairs.trials import Match, Trials, may_hold
 from tilesat.egraph.program.scalars import is_elementwise
 from tilesat.egraph.program.values import is_division, is_select, scalar_name_and_flags
 from tilesat.rules.forms import Filling, captured
@@ -36,7 +37,7 @@ class CompiledRule:
     """The query fills two tables: `asks`, with all that Python must know, and one of matches."""
 
     def __init__(self, rule: Rule, number: int, tables: Tables, forms: FormTables) -> None:
-        self.rule, self._tables = rule, tables
+        self.rule, self.number, self._tables = rule, number, tables
         self.asks, self.answers, self._matches = (
             f"{t}-{number}" for t in ("ask", "answer", "match")
         )
@@ -48,19 +49,41 @@ class CompiledRule:
         self._tested = {
             t: a for t, a in zip(rule.variables, rule.arguments, strict=False) if a in tested
         }
+        self._scalars = {
+            t: a for t, a in self._tested.items() if not isinstance(a.type, ShapedType)
+        }
         self.commands = self._query(forms)  # not yet given to egglog
 
     @property
-    def needs_witnesses(self) -> bool:
-        return any(not isinstance(a.type, ShapedType) for a in self._tested.values())
+    def tested_scalars(self) -> list[SSAValue]:
+        """The arguments, other than tensors, that the side conditions use."""
+        return list(self._scalars.values())
 
     def answer(
-        self, ask: Row, witnesses: Mapping[int, SSAValue], trials: Trials, fast_math: bool
-    ) -> Row | None:
-        """The row of `answers` that makes the matches with this ask fire, if they should."""
+        self, asks: list[Row], witnesses: Mapping[int, SSAValue], trials: Trials, fast_math: bool
+    ) -> list[Row]:
+        """The rows of `answers` that make the matches with these asks fire, where they should."""
+        for term, argument in self._scalars.items():
+            at = self._columns.index(f"type-{self._classes[term]}")
+            own = self._tables.types.number(argument.type)
+            asks = [ask for ask in asks if ask[at] == own]
+        matches: dict[SSAValue, list[Match]] = {}
+        for term, argument in self._scalars.items():
+            at = self._columns.index(f"known-kind-{self._classes[term]}")
+            matches[argument] = [witnesses[ask[at + 1]] if ask[at] else ask[at + 1] for ask in asks]
+        samples = {argument: trials.sample(each) for argument, each in matches.items()}
+        found = (
+            self._answer(
+                asks[n], {argument: each[n] for argument, each in matches.items()}, fast_math
+            )
+            for n in np.flatnonzero(may_hold(self.rule.conditions, samples, len(asks)))
+        )
+        return list(filter(None, found))
+
+    def _answer(self, ask: Row, scalars: Mapping[SSAValue, Match], fast_math: bool) -> Row | None:
         row = dict(zip(self._columns, ask, strict=True))
         key = tuple(value for column, value in row.items() if not column.startswith("known"))
-        if self.rule.conditions and not self._holds(row, witnesses, trials):
+        if self.rule.conditions and not self._holds(row, scalars):
             return None
         if key not in self._plans:
             match = {term: self._matched(term, row) for term in self._classes}
@@ -94,8 +117,10 @@ class CompiledRule:
             if term not in whole:
                 facts.append(f"(= type-{x} (type-of {x}))")
                 self._columns.append(f"type-{x}")
-            if term in self._tested and not isinstance(self._tested[term].type, ShapedType):
+            if term in self._scalars:
                 facts.append(f"(Known {x} known-kind-{x} known-{x})")
+                if len(self._scalars) == 1:
+                    facts.append(f"(Plausible {self.number} known-kind-{x} known-{x})")
                 self._columns += [f"known-kind-{x}", f"known-{x}"]
         self._columns.append("via")
         sorts = " ".join("String" if c.startswith("name") else "i64" for c in self._columns)
@@ -126,25 +151,15 @@ class CompiledRule:
         op = self._tables.ops[row[f"number-{x}"]]
         return Matched(type, op.name, {**op.properties, **op.attributes})
 
-    def _holds(
-        self, row: Mapping[str, Any], witnesses: Mapping[int, SSAValue], trials: Trials
-    ) -> bool:
-        types: dict[SSAValue, Attribute] = {}
-        scalars: dict[SSAValue, SSAValue | int] = {}
-        for term, argument in self._tested.items():
-            x = self._classes[term]
-            types[argument] = self._tables.types[row[f"type-{x}"]]
-            if not fits(argument.type, types[argument]):
-                return False
-            if not isinstance(argument.type, ShapedType):
-                known = row[f"known-{x}"]
-                scalars[argument] = witnesses[known] if row[f"known-kind-{x}"] else known
-        if trials.refute(self.rule.conditions, scalars):
-            return False
-
+    def _holds(self, row: Mapping[str, Any], scalars: Mapping[SSAValue, Match]) -> bool:
         from tilesat.smt.conditions import conditions_of  # z3 is slow to import
 
-        return conditions_of(self.rule).hold(types, scalars)
+        types: dict[SSAValue, Attribute] = {
+            argument: self._tables.types[row[f"type-{self._classes[term]}"]]
+            for term, argument in self._tested.items()
+        }
+        is_typed = all(fits(argument.type, type) for argument, type in types.items())
+        return is_typed and conditions_of(self.rule).hold(types, scalars)
 
     def _plan(self, new: Replacement, is_direct: bool) -> int:
         """The number of the egglog rule that builds `new`."""

@@ -1,110 +1,108 @@
-"""Trying a side condition on random values, in the few ops behind a match that z3 would be shown.
+"""Trying a side condition on random integers, in the few ops behind a match that z3 would be shown.
 
-Most matches do not meet their side condition, and one trial shows that a thousand times sooner than
-z3 does. A trial can only refute what z3 could not prove, so it never changes the output.
+Most matches do not meet their side condition, and a trial shows that far sooner than z3 does. It
+can only refute what z3 could not prove, so it never changes the output.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from random import Random
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import AnyFloat, IndexType, IntegerType
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.dialects.builtin import IndexType, IntegerType
 from xdsl.ir import BlockArgument, OpResult, SSAValue
 
 from tilesat.analysis import loops
-from tilesat.analysis.indices import signed, width_of
-from tilesat.egraph.program.folding import folder
-from tilesat.egraph.program.values import scalar_name_and_flags
+from tilesat.egraph.program.pairs import lanes
+from tilesat.egraph.program.pairs.lanes import Lanes
+from tilesat.rules import equations
 from tilesat.rules.context import DEPTH, is_looked_into
 from tilesat.rules.literals import literal_bits
 
-_TRIALS = 64
+_TRIALS = 48
+Match = SSAValue | int  # a value of the program, or the bits of a constant
 
-Bits = int | None  # None where the folder has no answer
 
+class Samples(NamedTuple):
+    """A row for each of some matches, and a column for each trial."""
 
-class _Step(NamedTuple):
-    """How a value follows from others. `compute` is None if it may be anything."""
-
-    compute: Callable[..., Bits] | None = None
-    operands: tuple[SSAValue, ...] = ()
+    bits: Lanes
+    is_known: NDArray[np.bool_]  # of each row
 
 
 class Trials:
     def __init__(self) -> None:
-        self._random, self._step = Random(0), cache(_step)
-        self._is_looked_into, self._width = cache(is_looked_into), cache(_width)
-        self._trials: list[dict[tuple[SSAValue, int], Bits]] = [{} for _ in range(_TRIALS)]
+        self._random = np.random.default_rng(0)
+        self._in_program, self._any = cache(self._computed), cache(self._drawn)
+        self._is_looked_into = cache(is_looked_into)
 
-    def refute(
-        self, conditions: Sequence[SSAValue], arguments: Mapping[SSAValue, SSAValue | int]
-    ) -> bool:
-        """`arguments` gives for each of a rule's a value of the program, or a constant's bits."""
-        for trial in self._trials:
-            given = {
-                own: match if isinstance(match, int) else self._in_program(match, DEPTH, trial)
-                for own, match in arguments.items()
-            }
-            for condition in conditions:
-                if self._in_rule(condition, given) == 0:
-                    return True
-            if not any(isinstance(match, SSAValue) for match in arguments.values()):
-                break
-        return False
+    def sample(self, matches: Sequence[Match]) -> Samples:
+        bits, is_known = np.zeros((len(matches), _TRIALS), np.int64), np.ones(len(matches), bool)
+        for row, match in enumerate(matches):
+            found = match if isinstance(match, int) else self._in_program(match, DEPTH)
+            if found is None:
+                is_known[row] = False
+            else:
+                bits[row] = found
+        return Samples(bits, is_known)
 
-    def _in_rule(self, value: SSAValue, known: dict[SSAValue, Bits]) -> Bits:
-        if value not in known:
-            compute, operands = self._step(value)
-            bits = [self._in_rule(operand, known) for operand in operands]
-            known[value] = None if compute is None or None in bits else compute(*bits)
-        return known[value]
+    def _computed(self, value: SSAValue, depth: int) -> Lanes | None:
+        if isinstance(value, OpResult):
+            if (bits := literal_bits(value.op)) is not None:
+                return np.full(_TRIALS, bits)
+            if depth and self._is_looked_into(value.op):
+                return _apply(value, [self._in_program(x, depth - 1) for x in value.op.operands])
+        elif isinstance(value, BlockArgument) and (loop := value.block.parent_op()) is not None:
+            for (lower, *others), _, _ in loops.ranges(loop)[value.index : value.index + 1]:
+                first = None if others else loops.constant(lower)  # the first iteration
+                if isinstance(lower, SSAValue):
+                    return self._in_program(lower, 0)
+                return None if first is None else np.full(_TRIALS, first)
+        return self._any(value)
 
-    def _in_program(
-        self, value: SSAValue, depth: int, trial: dict[tuple[SSAValue, int], Bits]
-    ) -> Bits:
-        if (value, depth) not in trial:
-            compute, operands = self._step(value)
-            is_result = isinstance(value, OpResult)
-            if operands and is_result and not (depth and self._is_looked_into(value.owner)):
-                compute = None
-            if compute is not None:
-                deeper = depth - 1 if is_result else 0
-                bits = [self._in_program(operand, deeper, trial) for operand in operands]
-                trial[value, depth] = None if None in bits else compute(*bits)
-            else:  # the same at every depth
-                trial[value, depth] = (
-                    self._in_program(value, 0, trial) if depth else self._any(value)
-                )
-        return trial[value, depth]
+    def _drawn(self, value: SSAValue) -> Lanes | None:
+        """Half of them are small."""
+        numbers = self._random.bit_generator.random_raw(_TRIALS).view(np.int64)
+        width = _width(value)
+        return lanes.wrapped(numbers >> np.where(numbers & 1, 60, 1), width) if width else None
 
-    def _any(self, value: SSAValue) -> Bits:
-        if not (width := self._width(value)):
-            return None
-        bits = self._random.getrandbits(width + 1)
-        return signed(bits >> 1 if bits % 2 else bits % 11 - 5, width)
+
+def may_hold(
+    conditions: Sequence[SSAValue], arguments: Mapping[SSAValue, Samples], count: int
+) -> NDArray[np.bool_]:
+    """For each of `count` matches, whether no trial refutes the conditions of a rule."""
+
+    @cache
+    def computed(value: SSAValue) -> Lanes | None:
+        if not isinstance(value, OpResult):
+            return arguments[value].bits if value in arguments and _width(value) else None
+        if (bits := literal_bits(value.op)) is not None:
+            return np.full((1, _TRIALS), bits)
+        return _apply(value, [computed(operand) for operand in value.op.operands])
+
+    holds = np.ones(count, bool)
+    for condition in conditions:
+        if (results := computed(condition)) is not None:
+            holds &= results.all(axis=1)
+    for samples in arguments.values():
+        holds |= ~samples.is_known
+    return holds
+
+
+def _apply(value: OpResult, operands: Sequence[Lanes | None]) -> Lanes | None:
+    op, known = value.op, [operand for operand in operands if operand is not None]
+    if not op.name.startswith(("arith.", "math.")) or not operands or len(known) < len(operands):
+        return None
+    widths = _width(op.operands[-1]), _width(value)
+    return (
+        lanes.apply(equations.head(op).partition(".")[2], known, *widths) if all(widths) else None
+    )
 
 
 def _width(value: SSAValue) -> int:
-    if isinstance(value.type, IntegerType | IndexType):
-        return width_of(value.type)
-    return value.type.bitwidth if isinstance(value.type, AnyFloat) else 0
-
-
-def _step(value: SSAValue) -> _Step:
-    loop = value.block.parent_op() if isinstance(value, BlockArgument) else None
-    if isinstance(value, BlockArgument) and loop and value.index < len(loops.ranges(loop)):
-        lower, *others = loops.ranges(loop)[value.index].lower
-        if isinstance(lower, SSAValue):  # the first iteration
-            return _Step(lambda first: first, (lower,))
-        return _Step(lambda: None if others else loops.constant(lower))
-    if not isinstance(value, OpResult) or not value.op.name.startswith(("arith.", "math.")):
-        return _Step()
-    op = value.op
-    if (bits := literal_bits(op)) is not None:
-        return _Step(lambda: bits)
-    if op.name == "arith.select":
-        return _Step(lambda test, a, b: a if test else b, tuple(op.operands))
-    if described := scalar_name_and_flags(op):
-        return _Step(folder(described[0], value.type, op.operands[0].type), tuple(op.operands))
-    return _Step(lambda: None)
+    """0 unless it is an integer that fits in a lane."""
+    type = value.type
+    if isinstance(type, IntegerType):
+        return type.bitwidth if type.bitwidth <= 64 else 0
+    return 64 if isinstance(type, IndexType) else 0
