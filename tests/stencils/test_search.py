@@ -46,9 +46,6 @@ RULES = {
         {"fsubs": 1, "fmuls": 1, "fmacs": 1},
         {"fmuls": 1, "fmacs": 2},
     ),
-    "add-next-group-twice": (
-        "0.3 * u[1, 0, 0] + 0.6 * u[0, 0, 0]", {"fadds": 2, "fmuls": 1}, {"fmuls": 1, "fmacs": 1},
-    ),
     "double-by-adding": ("2 * u[1, 0, 0]", {"fadds": 1}, {"fmuls": 1}),
     "wse-multiply-add": (
         "u[1, 0, 0] - 0.3 * u[0, 0, 0]", {"fmacs": 1}, {"fmuls": 1, "fadds": 1},
@@ -61,6 +58,18 @@ def test_a_rule_gives_its_ops_and_only_when_it_is_on(rule):
     formula, with_it, without_it = RULES[rule]
     assert dsd_ops(checked(formula, fast_math=True)) == with_it
     assert dsd_ops(checked(formula, fast_math=True, rules=[f"-{rule}"])) == without_it
+
+
+def test_a_term_is_added_twice_where_a_multiply_add_is_dear():
+    def ops(*rules):
+        def cost(name, details, cycles):
+            return cycles * (2 if name == "fmacs" else 1)
+
+        formula = "0.3 * u[1, 0, 0] + 0.6 * u[0, 0, 0]"
+        return dsd_ops(checked(formula, fast_math=True, cost=cost, rules=rules))
+
+    assert ops() == {"fadds": 2, "fmuls": 1}
+    assert ops("-add-next-group-twice") != ops()
 
 
 @pytest.mark.parametrize(
@@ -244,7 +253,7 @@ REFUSED = {
         step("a", "b") + CALL, rest=f"func.func private @g(%a: !F) {{ {CALL}\nfunc.return }}"
     ),
     "a PE counts cycles": TIMED.replace(
-        "%seconds =", "%x = arith.addf %start, %start : f64\n%seconds ="
+        '"llvm.store"(%seconds', '%x = arith.addf %seconds, %start : f64\n"llvm.store"(%x'
     ),
 }
 

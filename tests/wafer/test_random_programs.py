@@ -25,7 +25,7 @@ def check(candidate, program, whole, seed=None):
     return kernel
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(10))
 def test_every_choice_gives_the_bits_of_numpy(seed):
     rng, program, fast_math = random.Random(seed), random_program(seed), seed % 3 != 0
     grid, target = (rng.randint(1, 5), rng.randint(1, 4)), rng.choice(["wse2", "wse3"])

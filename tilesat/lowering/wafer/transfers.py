@@ -80,7 +80,7 @@ class Transfers:
         def combine(is_last_stop: bool) -> None:
             own = pe.span(whole)
             to = own if is_last_stop else self._port(link, "output", whole)
-            self._start(op, step.buffer, to, self._port(link, "input", whole), own)
+            self._start(op, step.buffer, to, own, self._port(link, "input", whole))
 
         def remainder_is(divisor: int, predicate: str, number: int) -> SSAValue:
             rest = pe.coordinate(link.side)
