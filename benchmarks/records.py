@@ -1,6 +1,6 @@
 """Trials that `tune` needs to come within 2% of the best, with and without near shapes' records.
 
-    python -m benchmarks.records [--seeds 3] [--budget 24] [FAMILY...]
+    python -m benchmarks.records [--seeds 3] [--budget 18] [FAMILY...]
 
 Two neighbouring shapes are tuned first. All runs on a shape share one timing of each program, and
 the best time is the least that any of them found. A run that never comes near counts as its budget.
@@ -26,16 +26,6 @@ def batch_matmul(b, m, n, k):
     return kernel("linalg.batch_matmul", f"{b}x{m}x{k}", f"{b}x{k}x{n}", f"{b}x{m}x{n}")
 
 
-def nhwc(side, c, f):
-    image, out = f"1x{side + 2}x{side + 2}x{c}", f"1x{side}x{side}x{f}"
-    return kernel("linalg.conv_2d_nhwc_hwcf", image, f"3x3x{c}x{f}", out)
-
-
-def nchw(side, c, f):
-    image, out = f"1x{c}x{side + 2}x{side + 2}", f"1x{f}x{side}x{side}"
-    return kernel("linalg.conv_2d_nchw_fchw", image, f"{f}x{c}x3x3", out)
-
-
 def depthwise(side, c):
     image, out = f"1x{side + 2}x{side + 2}x{c}", f"1x{side}x{side}x{c}"
     return kernel("linalg.depthwise_conv_2d_nhwc_hwc", image, f"3x3x{c}", out)
@@ -46,8 +36,8 @@ FAMILIES = {  # the shape to tune, and then its neighbours
     "batch_matmul": [
         batch_matmul(*s) for s in [(8, 48, 96, 128), (12, 48, 96, 96), (8, 64, 80, 128)]
     ],
-    "nhwc": [nhwc(12, 48, 96), nhwc(14, 64, 96), nhwc(12, 40, 128)],
-    "nchw": [nchw(20, 48, 48), nchw(20, 32, 64), nchw(24, 64, 48)],
+    "few_rows": [matmul(10, 640, 512), matmul(10, 512, 384), matmul(12, 768, 512)],
+    "shallow": [matmul(500, 300, 24), matmul(400, 300, 32), matmul(600, 360, 24)],
     "depthwise": [depthwise(40, 96), depthwise(32, 96), depthwise(48, 128)],
 }
 
@@ -72,7 +62,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("families", nargs="*", metavar="FAMILY", default=list(FAMILIES))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--budget", type=int, default=24)
+    parser.add_argument("--budget", type=int, default=18)
     args = parser.parse_args()
     print("| Kernel | The model's choice | Trials without records | With |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:

@@ -55,7 +55,7 @@ class Stopwatch:
         key = Program.of(candidate).digest()
         if key not in self.times:
             self.kernels[key] = candidate.compile()
-            self.times[key] = self.ratio(key, 0, rounds=1)
+            self.times[key] = self.ratio(key, 0, rounds=5)
             if self.times[key] < 1.5:
                 self.times[key] = self.ratio(key, 0.15)
         return self.times[key]

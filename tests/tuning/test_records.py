@@ -166,3 +166,18 @@ def test_a_network_is_tuned_kernel_by_kernel(tmp_path, monkeypatch):
     assert space.best(log.read(path).best().config).mlir == tuned.mlir
     shallow = tilesat.optimize(perceptron(32, (16, 256, 256, 8))[0], records=path, **OPTIONS)
     assert schedule(shallow.config, "matmul_2").items() >= wanted.items()
+
+
+def test_a_near_shape_learns_from_a_program_of_several_kernels(tmp_path):
+    """The product is under half of the time, so only trials that change it alone can tell."""
+    space = tilesat.explore(text := IN_ANOTHER_PROGRAM.replace("300", "1200"), **OPTIONS)
+    assert 0.15 < tilesat.optimize(matmul(*SHAPE), **OPTIONS).cost / space.best().cost < 0.5
+
+    def measure(candidate):
+        return candidate.cost * (1 if candidate.config["loops.pack.in0"] == "none" else 0.8)
+
+    packed = tilesat.explore(text, pins={"loops.pack.in0": "l1"}, **OPTIONS)
+    for budget, each in enumerate([space, packed], 1):
+        tilesat.tune(each, measure, budget, path := tmp_path / "run.jsonl", lock=False, **QUICK)
+    near = tilesat.optimize(matmul(128, 112, 192), records=path, **OPTIONS)
+    assert near.config["matmul.pack.in0"] == "l1"

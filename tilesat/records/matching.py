@@ -5,7 +5,6 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from statistics import median
 
 from tilesat.errors import Infeasible, InputError
 from tilesat.extract.nests.pins import KNOB, check_pin
@@ -17,7 +16,7 @@ from tilesat.records.signatures import Signature
 _NEAR = 3.0  # doublings, summed over the loops
 _MOST_NEIGHBOURS, _MOST_HINTS = 3, 24  # shapes that one kernel learns from, and schedules of each
 _CLEAR_GAIN = 0.98  # a near shape's schedule must promise less than this share of the time
-_MAIN_SHARE = 0.5  # from which the time of a whole program is put down to one kernel
+_LEAST_SHARE = 0.15  # of a program's time. A smaller kernel's changes drown in the noise.
 
 
 @dataclass(frozen=True)
@@ -29,8 +28,8 @@ class Record:
     time: float  # of one run; in a program of several kernels, its predicted share
     is_native: bool  # or did a user's measure give the time?
     # Each schedule that was tried, fastest first, with the log of measured over predicted time.
+    # That is 0 for the one with the least predicted time.
     misses: tuple[tuple[Config, float], ...]
-    usual_miss: float  # that of the schedule with the least predicted time
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class Records:
         for record in self._nearest(signature)[:_MOST_NEIGHBOURS]:
             miss = next((miss for tried, miss in record.misses if tried == record.best), None)
             if miss is not None and (found := _adapted(record.best, search)):
-                promise = found.cost * math.exp(miss - record.usual_miss)
+                promise = found.cost * math.exp(miss)
                 if promise < _CLEAR_GAIN * search.cheapest.cost:
                     return found.config, record.signature
         return None
@@ -68,7 +67,7 @@ class Records:
             distance = signature.distance(record.signature)
             for tried, miss in record.misses[:_MOST_HINTS]:
                 if found := _adapted(tried, search):
-                    yield Hint(found, miss - record.usual_miss, distance)
+                    yield Hint(found, miss, distance)
 
     def _nearest(self, signature: Signature) -> list[Record]:
         """Of one kernel's records, the fastest comes first. At dynamic sizes, the last does."""
@@ -103,17 +102,28 @@ def _records_in(log: Log) -> Iterator[Record]:
         for kernel in trial.kernels:
             samples[kernel.signature].append((trial, kernel))
     for signature, found in samples.items():
-        (winner, best), telling = found[0], [pair for pair in found if pair[1].share > _MAIN_SHARE]
-        least = min((kernel.predicted for _, kernel in telling), default=0.0)
-        usual = [_miss(trial) for trial, kernel in telling if kernel.predicted == least]
-        yield Record(
-            signature,
-            best.schedule,
-            best.predicted * math.exp(_miss(winner)),
-            is_native,
-            tuple((kernel.schedule, _miss(trial)) for trial, kernel in telling),
-            median(usual or [0.0]),
-        )
+        (winner, best), misses = found[0], list[tuple[Config, float]]()
+        usual = min((trial for trial, _ in found), key=lambda trial: trial.predicted)
+        for trial, kernel in found:
+            if (excess := _excess(trial, kernel, usual)) is not None:
+                misses.append((kernel.schedule, excess))
+        time = best.predicted * math.exp(_miss(winner))
+        yield Record(signature, best.schedule, time, is_native, tuple(misses))
+
+
+def _excess(trial: Trial, kernel: Scheduled, usual: Trial) -> float | None:
+    """How much more the model missed of a kernel than in the `usual` trial, if the trial tells.
+
+    It does if this kernel is most of what differs between the two.
+    """
+    if trial.program == usual.program:
+        return 0.0
+    same = [(each.signature, each.schedule) for each in usual.kernels]
+    changed = [each for each in trial.kernels if (each.signature, each.schedule) not in same]
+    share = sum(each.share for each in changed)
+    if kernel not in changed or kernel.share < max(_LEAST_SHARE, share / 2):
+        return None
+    return (_miss(trial) - _miss(usual)) / min(share, 1.0)
 
 
 def _miss(trial: Trial) -> float:

@@ -24,6 +24,7 @@ from tilesat.tuning.proposing import Expectation, Proposer
 
 _MOST_KERNELS_TOGETHER = 8  # a program with more is a network
 _MOST_COPIES = 32
+_MOST_HINTED = 3  # kernels of one program whose records guide its tuning
 
 
 class Task:
@@ -103,14 +104,15 @@ class Task:
         )
 
     def _expectations(self) -> Iterator[Expectation]:
-        """From the records of the kernel that takes the most time, if it is not pinned."""
-        recorded = self._program._recorded
+        """From the records of the kernels that take the most time."""
+        if not (recorded := self._program._recorded):
+            return
         kernels = [kernel for kernel in kernels_of(self.start._chosen) if kernel.has_knobs]
-        if recorded and kernels:
-            main = max(kernels, key=lambda kernel: kernel.cycles)
-            share = main.cycles / max(self.start.cost, 1)
-            for hint in recorded.records.hints(main.signature, main.search):
-                yield Expectation(main.pins(hint.schedule.config), share * hint.miss, hint.distance)
+        for kernel in sorted(kernels, key=lambda kernel: -kernel.cycles)[:_MOST_HINTED]:
+            share = kernel.cycles / max(self.start.cost, 1)
+            for hint in recorded.records.hints(kernel.signature, kernel.search):
+                pins = kernel.pins(hint.schedule.config)
+                yield Expectation(pins, share * hint.miss, hint.distance)
 
 
 class KernelTask(Task):
