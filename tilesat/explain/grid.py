@@ -9,6 +9,7 @@ from tilesat.explain.charts import figure, svg, text
 
 _MOST_SHOWN = 7
 """Along each side. A larger grid shows its first PEs, and a gap before its last."""
+_COLORS = ("c0", "c1", "c2", "c3", "bad", "faint")
 _PITCH, _SIZE, _MARGIN, _LANE = 84, 44, 26, 10
 
 
@@ -26,11 +27,10 @@ def draw(decisions: Sequence[Mapping[str, Any]]) -> str:
     ]
     parts += [text(x + _SIZE / 2, 16, at, style="axis") for at, x in places[0].items()]
     parts += [text(_MARGIN - 4, y + 26, at, "end", "axis") for at, y in places[1].items()]
-    colors = {}
+    colors = {route["name"]: f"var(--{c})" for route, c in zip(routes, _COLORS, strict=False)}
     for side in 0, 1:
         for lane, route in enumerate(route for route in routes if route["side"] == side):
-            name, color = route["name"], f"var(--c{lane})"
-            colors[name] = color
+            name, color = route["name"], colors[route["name"]]
             parts.append(
                 f'<marker id="{name}-tip" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="4"'
                 f' markerHeight="4" orient="auto"><path d="M0 0L8 4L0 8z" fill="{color}"/></marker>'

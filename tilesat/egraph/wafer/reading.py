@@ -71,6 +71,8 @@ def _static_casts(value: SSAValue) -> set[Attribute]:
 
 def read_program(source: func.FuncOp, fast_math: bool) -> Program:
     """`source` has no calls left, but to the timer functions."""
+    for op in source.walk():
+        timers.is_timing(op)  # a misused timer is an error there, and not at its pointer
     types = [_stored_type(argument, source) for argument in source.args]
     function = func.FuncOp(source.sym_name.data, (types, []))
     function.location = source.location
