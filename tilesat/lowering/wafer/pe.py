@@ -102,7 +102,8 @@ class Pe:
             write()
             return
         holds, blocks = condition(), (Block(), Block())
-        for block, body in zip(blocks, (write, partial(self.cases, *rest)), strict=True):
+        bodies: list[Callable[[], object]] = [write, partial(self.cases, *rest)]
+        for block, body in zip(blocks, bodies, strict=True):
             with self.code.inside(block):
                 body()
                 self.code.effect("scf.yield", [])
