@@ -51,7 +51,7 @@ def plot(title: str, x_name: str, y_name: str, series: Sequence[Series]) -> str:
                 for (x, y), at in zip(placed, each.points, strict=True)
             ]
     keys = {each.name: f"var(--c{i})" for i, each in enumerate(series) if len(series) > 1}
-    return figure(title, svg(title, _WIDTH, _HEIGHT, parts) + _legend(keys))
+    return figure(title, svg(title, _WIDTH, _HEIGHT, parts) + legend(keys))
 
 
 def heatmap(landscape: Mapping[str, Any], best: float) -> str:
@@ -128,7 +128,7 @@ def flow(nodes: Sequence[Mapping[str, Any]], edges: Sequence[Mapping[str, Any]])
         parts.append(f'<rect {shape} x="{margin}" y="{y}" width="{wide}" height="{high}"/>')
         parts.append(text(margin + wide / 2, y + 17, labels[node["name"]]))
     picture = svg("Task graph", 2 * margin + wide, pitch * len(rows) - 14, parts)
-    return f"{_legend(_EDGE_COLORS)}<figure>{picture}</figure>"
+    return f"{legend(_EDGE_COLORS)}<figure>{picture}</figure>"
 
 
 def _ticks(values: Sequence[float]) -> list[float]:
@@ -167,7 +167,7 @@ def svg(title: str, width: int, height: int, parts: Sequence[str]) -> str:
     return f'<svg role="img" aria-label="{escape(title)}" {size}>{"".join(parts)}</svg>'
 
 
-def _legend(colors: Mapping[str, str]) -> str:
+def legend(colors: Mapping[str, str]) -> str:
     keys = (f'<span style="color:{c}">● {escape(name)}</span> ' for name, c in colors.items())
     return f'<div class="legend">{"".join(keys)}</div>'
 

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise, product
 from typing import Any
 
-from tilesat.explain.charts import _legend as legend
-from tilesat.explain.charts import figure, svg, text
+from tilesat.explain.charts import figure, legend, svg, text
 
 _MOST_SHOWN = 7
 """Along each side. A larger grid shows its first PEs, and a gap before its last."""

@@ -5,7 +5,7 @@ from html import escape
 from itertools import accumulate
 from typing import Any
 
-from tilesat.explain import charts, picture, prose
+from tilesat.explain import charts, grid, picture, prose
 from tilesat.explain.charts import Series
 from tilesat.explain.facts import Explanation
 from tilesat.explain.markup import MOST_LINES, details, fragment, listing, paragraph, row, table
@@ -44,6 +44,7 @@ def body(facts: Explanation, has_links: bool) -> str:
         "Runners-up": table(facts.ranking) if len(facts.ranking) > 1 else "",
         "Cost landscape": _landscapes(facts),
         "Tuning": _tuning(facts),
+        "Grid": grid.draw(facts.changes),
         "Task graph": _tasks(facts),
         "Growth": _growth(facts),
         "To repeat this run": _setting(facts.report),
