@@ -174,6 +174,7 @@ LOOPS = {
         "for %i to %n { store %y, %A[%m] }",
         "for 0",
         ["for %i to %n { %v = int %i; store %v, %A[%m] }"],
+        "invariant-result closed-form",
     ),
     "no-iterations": Case(
         f"for %i to %c0 {{ {MOVING} }}", "for 0", [f"for %i to %n {{ {MOVING} }}"]

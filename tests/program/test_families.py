@@ -9,7 +9,7 @@ from tests.support import shorthand
 EVERYTHING = "; ".join(
     [
         (
-            "for %i to %n { %p = muli %x, %y; %old = load %A[%m]; %new = addi %old, %p; "
+            "for %i to %n { %p = muli %x, %y; %old = load %A[%m]; %new = xori %old, %p; "
             "store %new, %A[%m] }"
         ),
         (

@@ -7,6 +7,7 @@ import pytest
 
 import tilesat
 from tests.support import shorthand
+from tests.support.random_programs import oracle
 from tilesat.ir.reading import parse
 from tilesat.native.kernel import compile_kernel
 from tilesat.options import Options
@@ -192,3 +193,59 @@ def test_an_affine_nest_keeps_its_loops_and_its_subscripts():
       store %u, %B[%at] } }"""
     matches = tilesat.optimize(shorthand.function(nest)).report["matches"]
     assert [rule for rule in RULES if matches[rule]] == []
+
+
+def affine(bounds, body):
+    head = f"%r = affine.for %i = {bounds} iter_args(%a = %x) -> i32"
+    return f"{head} {{ {body}; affine.yield %v : i32 }}"
+
+
+def counted(result, body, to="%n"):
+    return f"{result} = for %i to {to} iter_args(%a = %x) -> i32 {{ {body}; yield %v : i32 }}"
+
+
+def edge(counter):
+    sides = "%p = subi %a, %y; yield %p : i32 } else { %p = muli %a, %a; yield %p : i32"
+    return f"%t1 = cmpi eq, %i, {counter} : index; %v = if %t1 -> i32 {{ {sides} }}"
+
+
+READS = "%e = load %A[%i]; %p = muli %a, %e; %v = addi %p, %y"
+TWINS = (
+    "%z1, %z2 = for %i to %n iter_args(%a = %x, %a2 = {}) -> (i32, i32) {{ %p = muli %a, %a;"
+    "%v = addi %p, %y; %q = muli %a2, %a2; %u = addi %y, %q; yield %v, %u : i32, i32 }};"
+    "%r = muli %z1, %z2"
+)
+VARIANTS = [
+    (affine("0 to %n", edge("%c0")), "if* 0"),
+    (affine("2 to %n step 3", edge("%c2")), "if* 0"),
+    (affine("0 to 40", edge("%c39")), "if* 0"),
+    (
+        "affine.for %i = 0 to %n { %t1 = cmpi eq, %i, %c0 : index;"
+        "if %t1 { affine.store %x, %B[%i] : memref<8xi32> } else { store %y, %A[%i] } }",
+        "if* 0",
+    ),
+    (counted("%r", "%e = int %i; %p = muli %e, %e; %v = muli %p, %y"), "for 0"),  # the last one
+    (
+        "for %i to %n { %o = load %A[%c0]; %e = int %i; %v = addi %o, %e; store %v, %A[%c0] }",
+        "for 0",
+    ),
+    (counted("%r", READS, "%c3"), "for 0"),
+    (f"{counted('%z1', READS)}; {counted('%z2', READS)}; %r = muli %z1, %z2", "for 1"),
+    (
+        f"{counted('%z1', READS)}; store %z1, %B[%c0]; {counted('%z2', READS)}; %r = muli %z1, %z2",
+        "for 2",
+    ),
+    (TWINS.format("%x"), "for= 1"),
+    (TWINS.format("%y"), "for= 2"),
+]
+
+
+@pytest.mark.llvm
+def test_affine_loops_loops_on_memory_and_twin_results():
+    before = {n: shorthand.function(body, n) for n, (body, _) in enumerate(VARIANTS)}
+    after = {n: tilesat.optimize(text).mlir for n, text in before.items()}
+    assert [
+        body for n, (body, gives) in enumerate(VARIANTS) if not shorthand.meets(after[n], gives)
+    ] == []
+    expected, got = oracle.run(before), oracle.run(after)
+    assert [n for n in before if oracle.difference(expected[n], got[n], False)] == []

@@ -1,16 +1,22 @@
-"""Results of two loops that are computed alike from the same values."""
+"""Results of loops that are computed alike from the same values: of two loops, or two of one."""
 
 from collections import Counter
 from collections.abc import Hashable, Iterator
 
+from xdsl.ir import Operation
+
+from tilesat.analysis import effects
+from tilesat.analysis.effects import Effect
 from tilesat.egraph.program.nodes import Nodes
 from tilesat.egraph.program.outline import Outline, Statement
+from tilesat.rules.forms import COMMUTATIVE
 
 _LARGEST = 300  # nodes behind one result
 _DEEPEST = 3  # of the search for a guard under an invariant node
 # For each kind of node, the column at which its children begin. A guard is just before that.
 _COMPUTED = {"Un": 3, "Bin": 3, "Div": 4, "Select": 0, "Op": 2, "Cons": 0, "Get": 1, "Put": 1}
 _COMPUTED |= {"Address": 1}
+_MOST_RESULTS = 16  # of a loop whose results are compared with each other
 _GUARDED = ("Div", "Op", "Get", "Put")
 _OF_STATEMENTS = ("Theta", "Eta", "Gamma", "Last")
 
@@ -20,18 +26,32 @@ def equal_results(outline: Outline, nodes: Nodes) -> Iterator[tuple[int, int]]:
     loops = [s for s in outline.statements.values() if s.form in ("for", "while") and s.op.results]
     counts = Counter(map(_header, loops))
     seen: dict[Hashable, tuple[Statement, int]] = {}
-    for loop in (loop for loop in loops if counts[_header(loop)] > 1):
+    for loop in loops:
+        if counts[_header(loop)] == 1 and not 1 < len(loop.op.results) <= _MOST_RESULTS:
+            continue
         for result in loop.members[-len(loop.op.results) :]:
-            key = _Description(outline, nodes, loop).of_result(result)
-            earlier = seen.get(key)
-            if (
-                earlier
-                and earlier[0] is not loop
-                and earlier[0].arms[-1].end <= loop.id < earlier[0].scope.end
-            ):
-                yield result, earlier[1]
-            elif key is not None:
+            description = _Description(outline, nodes, loop)
+            if (key := description.of_result(result)) is None:
+                continue
+            earlier, twin = seen.get(key, (loop, result))
+            is_in_reach = earlier is loop or earlier.arms[-1].end <= loop.id < earlier.scope.end
+            is_twin = twin != result and is_in_reach
+            if is_twin and (not description.loads or _writes_nothing(outline, earlier, loop)):
+                yield result, twin
+            else:
                 seen[key] = loop, result
+
+
+def _writes_nothing(outline: Outline, first: Statement, last: Statement) -> bool:
+    """From the start of one loop to the end of another."""
+    steps = (step for step in outline.steps.values() if first.id <= step.id <= last.id)
+    return all(_only_reads(op) for step in steps for op in step.op.walk())
+
+
+def _only_reads(op: Operation) -> bool:
+    if effects.effect(op) is Effect.ACCESS:
+        return not any(is_written for _, is_written in effects.touched(op))
+    return effects.effect(op) is not Effect.UNKNOWN
 
 
 def _header(statement: Statement) -> tuple[Hashable, ...]:
@@ -41,7 +61,7 @@ def _header(statement: Statement) -> tuple[Hashable, ...]:
 
 
 class _Opaque(Exception):
-    """The result depends on memory, or on too much."""
+    """The result depends on an op with effects, or on too much."""
 
 
 class _Description:
@@ -51,6 +71,7 @@ class _Description:
         self._outline, self._nodes, self._loop = outline, nodes, loop
         self._names: dict[Hashable, Hashable] = {}
         self._steps: list[Hashable] = []
+        self.loads = False  # if so, it tells the result only while memory stays the same
 
     def of_result(self, id: int) -> Hashable | None:
         try:
@@ -78,6 +99,10 @@ class _Description:
             )
         elif kind in _COMPUTED:
             data, children = row[: _COMPUTED[kind] - (kind in _GUARDED)], row[_COMPUTED[kind] :]
+            if kind == "Bin" and row[0] in COMMUTATIVE:  # the loop's own operands first
+                children = tuple(sorted(children, key=lambda x: x if self._is_outer(x) else -1))
+        elif kind == "Load":
+            data, children, self.loads = None, row[3:], True
         elif kind in ("Result", "Given"):
             data, children = row[1], row[:1]
         else:

@@ -1,7 +1,7 @@
 """What the rules of the families `induction` and `restructure` need to know of a unit's loops.
 
 A loop that touches memory or tensors may be part of an affine nest, which later stages can tile
-only as it stands. So it gets no new carried value, is not unrolled, and is copied only as a whole.
+only as it stands. So it gets no new carried value, and is copied only if it is outermost.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -61,6 +61,12 @@ class LoopFacts:
                 nodes.fact("in-Closed", result, recurrences.after_loop(chain, types[theta], init))
                 if (computed := recurrences.from_counter(chain, types[theta])) is not None:
                     nodes.fact("in-Follows", theta, computed)
+            elif not chain and theta in types:  # it may only keep the last of some polynomial
+                _, init, next = nodes.defined[theta][1]
+                if len(last := recurrences.delayed(next, types[theta]) or []) > 1:
+                    nodes.fact(
+                        "in-Closed", result, recurrences.after_loop(last, types[theta], init)
+                    )
         products: set[SSAValue] = set()  # and sums of those
         for step in loop.arms[0].steps if is_scalar else ():
             op = step.op
@@ -75,17 +81,17 @@ class LoopFacts:
         values = (v for step in (loop, *steps) for v in (*step.op.operands, *step.op.results))
         if any(effects.is_tensor(value.type) for value in values):
             return
-        inner = [step for step in steps if isinstance(step, Statement) and step.arms]
+        if not is_scalar and _enclosing_loop(loop.scope) is not None:
+            return
+        if is_scalar or all(step.op.name == "scf.if" for step in steps if step.op.regions):
+            self._nodes.fact("MayPeel", loop.id)
+            if is_scalar or not any(access.is_write for step in steps for access in step.accesses):
+                self._nodes.fact("Size", loop.id, len(steps))
         if is_scalar:
-            self._nodes.fact("Size", loop.id, len(steps))
             operands = (v for step in (loop, *steps) for v in step.op.operands)
             outer = (v for v in operands if not loop.op.is_ancestor(v.owner))
             if all(self._ids[value] in self._scalars.known for value in outer):
                 self._nodes.fact("OnConstants", loop.id)
-        elif _enclosing_loop(loop.scope) is not None:
-            return
-        if loop.op.name == "scf.for" and (is_scalar or all(s.form == "if" for s in inner)):
-            self._nodes.fact("MayPeel", loop.id)
         for step in steps:
             is_select = step.op.name == "arith.select" and step.op.operands[0].type.name != "vector"
             if step.op.name == "scf.if" or (is_select and is_scalar):

@@ -55,6 +55,16 @@ class Recurrences:
         except _Unknown:
             return None
 
+    def delayed(self, id: int, type: int) -> Chain | None:
+        """The chain of what a node was in the iteration before."""
+        chain = list(self.chain(id, type) or ())
+        try:
+            for at in reversed(range(len(chain) - 1)):
+                chain[at] = self._combine("subi", chain[at], chain[at + 1], type)
+        except _Unknown:
+            return None
+        return chain
+
     def after_loop(self, chain: Chain, type: int, init: int) -> int:
         """The node for a carried value once the loop has ended."""
         scalars, loop = self._scalars, self._loop

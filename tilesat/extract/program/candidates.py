@@ -227,10 +227,11 @@ class Candidates:
             case "Last":
                 if statement.form == "while" or row in self._classes.nexts:
                     carry = self._costs.carried_value * self.frequency[statement.scope.id]
-                # Asking for `next` too lets the extractor see when the whole cycle dies.
-                thetas = [m for k, m in self._classes.members[row[1]] if k == "Theta"]
-                if len(thetas) == 1 and thetas[0][0] == row[0]:
-                    header.append(thetas[0][2])
+        if kind in ("Eta", "Last"):
+            # Asking for `next` too lets the extractor see when the whole cycle dies.
+            thetas = [m for k, m in self._classes.members[row[-1]] if k == "Theta"]
+            if len(thetas) == 1 and thetas[0][0] == row[0]:
+                header.append(thetas[0][2])
         return _Shape(carry, row[1:], header)
 
     def _memory(self, at: int, kind: str, row: Row) -> _Shape | None:

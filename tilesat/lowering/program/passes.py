@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from tilesat import progress
+from tilesat.analysis import effects
 from tilesat.egraph.engine.graph import Graph
 from tilesat.egraph.program.saturation import Program, grow
 from tilesat.egraph.program.translation import Unit
@@ -228,6 +229,11 @@ def _made_by_rule(selection: Selection, classes: Sequence[int]) -> list[Member]:
 
 
 def _reveals_more(unit: Unit, selection: Selection, new: Draft) -> bool:
+    if any(selection.nodes[at].op == "Sunk" for at in selection.live) and any(
+        op.name in ("scf.for", "affine.for") and effects.only_computes(op)
+        for op in cast(Block, unit.outline.root.block).walk()
+    ):
+        return True  # with its cell in a carried value, a loop may have a closed form
     hoisted = {at for at, _ in new.hoisted}
     for id, at in selection.of_input.items():
         kind, node = unit.nodes.defined[id][0], selection.nodes[at]

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple, cast
 
-from xdsl.dialects.builtin import IntegerAttr, i64
+from xdsl.dialects.builtin import AffineMapAttr, IndexType, IntegerAttr, i64
 from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir.affine import AffineMap
 
 from tilesat.analysis import loops
 from tilesat.analysis.symbols import Symbols
@@ -121,31 +122,56 @@ def _unswitch(loop: Operation, branch: Operation, block: Block) -> Values | None
     return _if(branch.operands[0], partial(side, True), partial(side, False), loop, block)
 
 
-def _peel(loop: Operation, branch: Operation, there: bool, is_first: bool, block: Block) -> Values:
+def _peel(
+    loop: Operation, branch: Operation, there: bool, is_first: bool, block: Block
+) -> Values | None:
     """`there` is the branch's condition in the iteration that is peeled."""
-    lower, upper, step = loop.operands[:3]
-    condition = branch.operands[0]
+    (counted,), condition = loops.ranges(loop), branch.operands[0]
+    if len(counted.lower) != 1 or len(counted.upper) != 1:
+        return None
+    lower, upper = (_value(b, 0, loop, block) for b in (counted.lower[0], counted.upper[0]))
 
     def one(counter: SSAValue, carried: Values, inner: Block) -> Values:
         return _Copy({condition: there}).body(loop.regions[0].block, [counter, *carried], inner)
 
-    def rest(start: SSAValue, end: SSAValue, carried: Values, inner: Block) -> Values:
-        shorter = _Copy({condition: not there}).op(loop, inner)
-        shorter.operands = [start, end, step, *carried]
-        return shorter.results
-
     def whole(inner: Block) -> Values:
-        if is_first:
-            (second,) = _add(inner, make("arith.addi", [lower, step]), loop)
-            return rest(second, upper, one(lower, _inits(loop), inner), inner)
-        (last,) = _add(inner, make("arith.subi", [upper, step]), loop)
-        return one(last, rest(lower, last, _inits(loop), inner), inner)
+        side, sign = (0, 1) if is_first else (1, -1)
+        bound, step = (counted.lower, counted.upper)[side][0], counted.step
+        carried = one(lower, _inits(loop), inner) if is_first else _inits(loop)
+        if isinstance(step, SSAValue):
+            name, end = ("arith.addi", lower) if is_first else ("arith.subi", upper)
+            (edge,) = _add(inner, make(name, [end, step]), loop)
+        else:
+            edge = _value(bound, sign * step, loop, inner)
+        rest = _Copy({condition: not there}).op(loop, inner)
+        rest.operands = [*loop.operands[: len(loop.operands) - len(carried)], *carried]
+        if isinstance(step, SSAValue):
+            rest.operands[side] = edge
+        else:
+            name = ("lowerBoundMap", "upperBoundMap")[side]
+            rest.properties[name] = _shifted(loops.affine_map(loop, name), sign * step)
+        return rest.results if is_first else one(edge, rest.results, inner)
 
-    if loops.trip_count(loops.ranges(loop)[0]):
+    if loops.trip_count(counted):
         return whole(block)
     less = {"predicate": IntegerAttr(PREDICATES["arith.cmpi"].index("slt"), i64)}
     (runs,) = _add(block, make("arith.cmpi", [lower, upper], None, less), loop)
     return _if(runs, whole, lambda _: _inits(loop), loop, block)
+
+
+def _value(bound: loops.Bound, offset: int, loop: Operation, block: Block) -> SSAValue:
+    """A bound of an `affine.for` plus `offset`, in a form that affine ops accept; or an scf one."""
+    if not isinstance(bound, loops.Applied):
+        return cast(SSAValue, bound)
+    if (number := loops.constant(bound)) is not None:
+        return _add(block, operations.constant(IndexType(), number + offset), loop)[0]
+    map = AffineMap(bound.dimensions, len(bound.operands) - bound.dimensions, (bound.expression,))
+    applied = make("affine.apply", [bound.operands], [IndexType()], {"map": _shifted(map, offset)})
+    return _add(block, applied, loop)[0]
+
+
+def _shifted(map: AffineMap, offset: int) -> AffineMapAttr:
+    return AffineMapAttr(AffineMap(map.num_dims, map.num_symbols, (map.results[0] + offset,)))
 
 
 def _inits(loop: Operation) -> Values:
