@@ -54,7 +54,8 @@ def compare(name, seeds, budget, folder, stopwatch_for=Stopwatch):
     runs = [[with_tune(space, stopwatch, seed, budget) for seed in seeds] for space in spaces]
     needed = [[stopwatch.needed(run, WITHIN) for run in each] for each in runs]
     cold, warm = (" ".join(spelled(*pair) for pair in each) for each in needed)
-    print(f"| {name} | {1 / stopwatch.best() - 1:+.1%} | {cold} | {warm} |", flush=True)
+    firsts = (f"{stopwatch.times[each[0][0]] / stopwatch.best() - 1:+.0%}" for each in runs)
+    print(f"| {name} | {' | '.join(firsts)} | {cold} | {warm} |", flush=True)
     return [statistics.median(count for _, count in each) for each in needed]
 
 
@@ -64,7 +65,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--budget", type=int, default=18)
     args = parser.parse_args()
-    print("| Kernel | The model's choice | Trials without records | With |\n|---|---|---|---|")
+    print("| Kernel | First trial | With records | Trials | With records |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         medians = [compare(n, range(args.seeds), args.budget, Path(folder)) for n in args.families]
     cold, warm = map(sum, zip(*medians, strict=True))

@@ -15,7 +15,7 @@ from tilesat.records.signatures import Signature
 
 _NEAR = 3.0  # doublings, summed over the loops
 _MOST_NEIGHBOURS, _MOST_HINTS = 3, 24  # shapes that one kernel learns from, and schedules of each
-_CLEAR_GAIN = 0.98  # a near shape's schedule must promise less than this share of the time
+_CLEAR_GAIN = 0.95  # a near shape's schedule must promise less than this share of the time
 _LEAST_SHARE = 0.15  # of a program's time. A smaller kernel's changes drown in the noise.
 
 

@@ -27,7 +27,7 @@ _MISSES, _NOISES = (0.04, 0.1, 0.25, 0.6), (0.01, 0.03, 0.1)
 _EFFECTS = 0.003, 0.1  # no knob is taken to matter less, or more
 _FAILED = math.log(2)  # a failed trial counts as this much slower than expected
 _WHOLE = 1024  # the size that a loop which is left whole is taken to be like
-_RUMOUR_NOISE = 0.015  # of a record, and as much again for each doubling between the shapes
+_RUMOUR_NOISE = 0.03  # of a record, and as much again for each doubling between the shapes
 
 
 class Point(NamedTuple):
@@ -89,8 +89,8 @@ class Ranking:
         cross = new @ old.T + miss**2 * self._alike(untried, known)
         mean = new_model + level + cross @ inverse @ misses
         variance = np.sum(new**2, axis=1) + miss**2 - np.sum(cross @ inverse * cross, axis=1)
-        # With records there is less to explore, and a small gain that they promise is worth having.
-        margin = logs[good].min() - (0.0 if rumours else _WORTHWHILE) - mean
+        # With records there is less to explore, and a smaller gain is worth having.
+        margin = logs[good].min() - _WORTHWHILE / (2 if rumours else 1) - mean
         return _expected_gain(margin, np.sqrt(np.maximum(variance, 1e-12)))
 
     def _alike(self, rows: Sequence[Point], columns: Sequence[Point]) -> Floats:
