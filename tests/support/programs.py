@@ -39,7 +39,10 @@ class Program:
         )
 
     def add(self, x, y):
-        return self.op(f"linalg.add ins({self.typed(x, y)}) outs({x[0]} : {{}}) -> {{}}", *x[1])
+        return self.binary("add", x, y)
+
+    def binary(self, op, x, y):
+        return self.op(f"linalg.{op} ins({self.typed(x, y)}) outs({x[0]} : {{}}) -> {{}}", *x[1])
 
     def unary(self, op, x):
         operands = [[(x[0], self.type(x[1]), "i, j")]] * 2

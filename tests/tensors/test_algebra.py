@@ -86,6 +86,16 @@ def test_many_contractions_that_share_an_operand_saturate():
     assert traced(p.text(x), **OPTIONS).report["growth"]["tensors"][-1] < 10_000
 
 
+def test_arithmetic_on_uniform_tensors_saturates():
+    """As in a batch norm that has not been trained."""
+    p = Program()
+    one, two = (p.op(f"arith.constant dense<{n}> : {{}}", 64, 64) for n in (1.0, 2.0))
+    x = p.matmul(p.input(64, 64), p.input(64, 64))
+    for other in (p.binary("div", one, p.add(one, two)), p.binary("sub", one, one)):
+        x = p.binary("mul", p.binary("sub", x, other), two)
+    assert len(traced(p.text(x), **OPTIONS).report["growth"]["tensors"]) < 30
+
+
 def with_rule(folder, text, rule):
     path = folder / "mine.egg"
     path.write_text(f'; graph: tensors\n(ruleset mine)\n({rule} :ruleset mine :name "mine")')

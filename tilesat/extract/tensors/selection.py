@@ -24,7 +24,8 @@ FOLDED = Node("Folded", (), ())
 REDUCTIONS = ("Reduce", "Contract", "Dot", "Generic")
 _LEAVES = ("Number", "Empty", "Iota", "Constant", "Input")
 _POINTWISE = ("Map", "Gather")
-_MOST_STATES = 32
+_MOST_STATES, _MOST_STATES_OF_CONSTANTS = 32, 2
+_LARGE = 2000  # classes; a larger graph gets half as many states
 
 
 class Reader(NamedTuple):
@@ -52,6 +53,8 @@ class Selection:
 class Selector:
     def __init__(self, classes: Classes, prices: Roofline, may_fold: bool = True) -> None:
         self._classes, self._prices = classes, prices
+        most = _MOST_STATES // 2 if len(classes.all) > _LARGE else _MOST_STATES
+        self._most = most if may_fold else _MOST_STATES_OF_CONSTANTS
         self._pending_reads, self._rest = cache(self._reads_of), cache(self._greedy_rest)
         self._settled: dict[int, Node] = {}  # leaves and their views, which need no choice
         self._behind: dict[int, int | None] = {}  # the array that such a class is read from
@@ -231,14 +234,14 @@ class Selector:
     def _promising(
         self, bucket: dict[State, tuple[float, Trail]]
     ) -> list[tuple[State, tuple[float, Trail]]]:
-        if len(bucket) <= _MOST_STATES:
+        if len(bucket) <= self._most:
             return list(bucket.items())
 
         def outlook(item: tuple[State, tuple[float, Trail]]) -> float:
             reads = sum(map(self._pending_reads, item[0]))
             return item[1][0] + reads + self._rest(tuple(number for number, _ in item[0]))
 
-        return sorted(bucket.items(), key=outlook)[:_MOST_STATES]
+        return sorted(bucket.items(), key=outlook)[: self._most]
 
     def _reads_of(self, wanted: tuple[int, Demand]) -> float:
         return sum(self._prices.read(wanted[0], reader.points) for reader in wanted[1] or ())
