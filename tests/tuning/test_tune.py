@@ -129,7 +129,8 @@ def test_it_soon_doubts_a_term_of_the_model():
       linalg.conv_2d_nhwc_hwcf ins(%a, %b : {image}, {filters}) outs(%c : {out})
       return
     }}"""
-    space = tilesat.explore(text, target="avx2", fast_math=True, noalias=True)
+    direct = ["-convolutions", "-layouts"]
+    space = tilesat.explore(text, target="avx2", fast_math=True, noalias=True, rules=direct)
 
     def packs(candidate):
         return candidate.config["conv_2d_nhwc_hwcf.pack.in1"] != "none"
