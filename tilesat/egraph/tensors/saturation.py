@@ -36,7 +36,7 @@ _USUAL_TYPES = ("f32", "f64", "f16", "bf16", "i1", "i8", "i16", "i32", "i64", "i
 def grow(terms: Terms, options: Options, target: CpuTarget) -> Graph:
     answers = Answers(terms, target.costs.unknown_extent)
     facts = {**_facts(terms, options, target), **answers.descriptions()}
-    budget = Budget(max(_FEWEST_NODES, _NODES_FOR_EACH_TERM * len(terms.types)), _ONLY_MARK)
+    budget = Budget(_FEWEST_NODES + _NODES_FOR_EACH_TERM * len(terms.types), _ONLY_MARK)
     graph = saturate("tensors", facts, options, answers, also=("shape", "element"), budget=budget)
     if entries.sources(options.rules):
         _check_types(graph, terms)
