@@ -103,7 +103,7 @@ def parse(
 def _parse(lexer: Lexer, allow_unregistered: bool, dialects: Sequence[Dialect]) -> ModuleOp:
     parser = ModuleParser(lexer, allow_unregistered)
     # A user's dialect hides any of xDSL's that has its name. `register_dialect` would refuse.
-    parser.ctx._registered_dialects.update({d.name: (lambda d=d: d) for d in dialects})  # type: ignore[misc]
+    parser.ctx._registered_dialects.update({d.name: (lambda d=d: d) for d in dialects})
     try:
         return parser.read_module()
     except ParseError as error:

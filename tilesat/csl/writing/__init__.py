@@ -9,6 +9,7 @@ from xdsl.dialects import csl, csl_wrapper
 from xdsl.dialects.builtin import ModuleOp
 
 from tilesat.csl.async_split import split_async
+from tilesat.csl.wafer.forall import Forall
 from tilesat.csl.writing.columns import write_program
 from tilesat.csl.writing.links import layout_parts, program_parts
 from tilesat.csl.writing.manifest import blocks_manifest, columns_manifest
@@ -18,7 +19,6 @@ from tilesat.csl.writing.widths import choose_widths
 from tilesat.extract.stencils.plan import PePlan
 from tilesat.extract.wafer.plan import WaferPlan
 from tilesat.ir.printing import to_text
-from tilesat.lowering.wafer.forall import Forall
 from tilesat.targets.wse import Machine
 
 LOOP_TASK = 8

@@ -15,6 +15,7 @@ from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
 from tilesat.analysis.aliases import is_buffer
 from tilesat.analysis.effects import is_tensor
 from tilesat.csl.declarations import TIMER_WORDS, argument_symbol, is_long
+from tilesat.csl.wafer.forall import result_symbol
 from tilesat.csl.writing.files.run import FORMAT
 from tilesat.csl.writing.source import Source, corners
 from tilesat.egraph.stencils.ops import dtype_of
@@ -22,7 +23,6 @@ from tilesat.egraph.stencils.program import Program
 from tilesat.egraph.stencils.timers import is_timer_pointer
 from tilesat.extract.wafer.layouts import FIRST
 from tilesat.extract.wafer.plan import WaferPlan
-from tilesat.lowering.wafer.forall import result_symbol
 from tilesat.targets.wse import Machine
 
 Entry = dict[str, Any]

@@ -17,12 +17,12 @@ from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue
 
 from tilesat.csl.declarations import ENTRY, MEMCPY, identifier
 from tilesat.csl.ops import ACTIVATES, BUILTINS, MEM1D
+from tilesat.csl.wafer.transfers import LINK
 from tilesat.csl.writing.columns import EXCHANGE
 from tilesat.csl.writing.outlining import POSITION
 from tilesat.csl.writing.sweeps import CHUNK, HOPS, POINTS
 from tilesat.egraph.stencils.ops import ARITHMETIC, CSL_TYPES, constant_of, key_of
 from tilesat.ir.location import error_at
-from tilesat.lowering.wafer.transfers import LINK
 
 _IMPORTED = {MEMCPY: "sys_mod", EXCHANGE: "exchange", BUILTINS: "@"}
 """The names that the head of pe.csl gives them."""

@@ -23,7 +23,7 @@ class Search(NamedTuple):
     """A body that is `if x is better than best: best, place = x, the loop's index`."""
 
     x: int  # this and the next are operands of the body
-    index: int
+    counter: int
     best: int  # this and the next are outputs
     place: int
     test: str  # as "arith.cmpf ogt"; with "oge" the last of equal values wins
@@ -66,9 +66,9 @@ def in_two_passes(terms: Terms, body: Body, search: Search, operands: list[int])
     loops, kept = body.loops[search.x], body.loops[-1]
     reduced = [loop for loop in loops if loop not in kept]
     is_plain = len(operands) == 4 and body.loops[-2] == kept and {*kept} <= {*loops}
-    if not is_plain or body.loops[search.index] != tuple(reduced) or len(reduced) != 1:
+    if not is_plain or body.loops[search.counter] != tuple(reduced) or len(reduced) != 1:
         return []
-    if not _counts(terms, operands[search.index]):
+    if not _counts(terms, operands[search.counter]):
         return []
     passes = _Passes(terms, body, search, operands)
     ways = [passes.over_all()]

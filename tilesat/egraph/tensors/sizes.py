@@ -112,7 +112,7 @@ class Sizes:
             or not isinstance(block.parent_op(), FuncOp)
         ):
             return tuple(call[0] for call in self._expect if all(len(c) == 1 for c in self._expect))
-        dynamic = [
+        dynamic: list[tuple[SSAValue, int]] = [
             (a, n)
             for a in block.args
             for n, size in enumerate(shapes.shape(a.type))

@@ -50,7 +50,7 @@ class Knobs:
 
     def _thread_dims(self) -> list[str]:
         edges = np.flatnonzero(self._is[Kind.FORALL])
-        return list(dict.fromkeys(map(self._thread_name, edges)))
+        return list(dict.fromkeys(map(self._thread_name, edges.tolist())))
 
     def _thread_name(self, edge: int) -> str:
         return _order_name(list(self._network.shares(edge)))
@@ -98,7 +98,8 @@ class Knobs:
             if choice == NONE:
                 return np.asarray(self._is[Kind.FORALL])
             wanted = self._is[Kind.FORALL].copy()
-            wanted[wanted] = [self._thread_name(edge) == choice for edge in np.flatnonzero(wanted)]
+            edges = np.flatnonzero(wanted).tolist()
+            wanted[wanted] = [self._thread_name(edge) == choice for edge in edges]
             return np.asarray((network.source == 0) & ~wanted & ~self._is[Kind.PREPACK])
         if name == "registers":
             tiles = [n for n, tile in enumerate(self._menu.tiles) if tile.name == choice]

@@ -312,8 +312,8 @@ class Planner:
                 for name in self._by_operand.get((side, job.node.children[1 + side]), ()):
                     if self.class_of(name) not in selection.stored - {job.value}:
                         return name
-        if job.node is not None and (name := self._name_behind(job.value)):
-            return name
+        if job.node is not None and (behind := self._name_behind(job.value)):
+            return behind
         return next((self._names[c] for c in reversed(job.inlined) if c in self._names), None)
 
     def _name_behind(self, number: int) -> str | None:

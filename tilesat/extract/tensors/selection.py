@@ -157,12 +157,12 @@ class Selector:
         inits = node.children[-count:] if count else node.children[:1]
         wants = self._wanted(inits, frozenset([Reader(~number, size, True)]), inlined)
         for child in node.children[:-count] if count else node.children[1:]:
-            points = (
+            reads = (
                 prices.size[child]
                 if node.kind == "Insert"
                 else prices.evaluations(number, node, child)
             )
-            wants += self._wanted([child], frozenset([Reader(number, points)]), inlined)
+            wants += self._wanted([child], frozenset([Reader(number, reads)]), inlined)
         if node.kind == "Insert":
             # A uniform whole is written only around the window.
             whole = number if self._is_empty(inits[0]) else node.children[1]

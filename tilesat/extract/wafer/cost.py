@@ -1,6 +1,6 @@
 """The predicted cycles of each step, on the PE that takes longest.
 
-The simulator charges by the same `Machine`, for the statements that `lowering/wafer` writes.
+The simulator charges by the same `Machine`, for the statements that `csl/wafer` writes.
 """
 
 from collections.abc import Iterable, Mapping

@@ -186,19 +186,20 @@ class RegionWriter:
             gate = self._memref(job.steps[job.gate].data.buffer)
             conditions.append(code.value("memref.load", [gate, []], i1))
 
+        def call(chosen: Schedule) -> list[SSAValue]:
+            self._call(kernel, chosen)
+            return []
+
         def choose(versions: Sequence[Version]) -> list[SSAValue]:
             if not versions:
-                self._call(kernel, schedule)
-                return []
+                return call(schedule)
             first, *others = versions
             points = reduce(
                 lambda a, b: code.value("arith.muli", [a, b], INDEX),
                 map(self._indices.value, first.sizes),
             )
             is_small = code.compare("ule", points, code.number(first.most))
-            code.either(
-                [is_small], lambda: self._call(kernel, first.schedule) or [], lambda: choose(others)
-            )
+            code.either([is_small], lambda: call(first.schedule), lambda: choose(others))
             return []
 
         with self._probe(code, job.name), code.when(conditions):

@@ -13,6 +13,9 @@ from tilesat.analysis.effects import is_memref
 from tilesat.analysis.linear import Linear
 from tilesat.csl.declarations import Declarations, argument_symbol
 from tilesat.csl.ops import arithmetic, dsd_operation
+from tilesat.csl.wafer.computing import Computer
+from tilesat.csl.wafer.pe import Pe, Place
+from tilesat.csl.wafer.transfers import Transfers
 from tilesat.egraph.stencils import timers
 from tilesat.egraph.stencils.ops import COPY, builtin_for
 from tilesat.extract.wafer.memory import bank_key, odd_starts
@@ -35,9 +38,6 @@ from tilesat.extract.wafer.steps import (
 )
 from tilesat.ir.build import make
 from tilesat.ir.forall import ForallOp
-from tilesat.lowering.wafer.computing import Computer
-from tilesat.lowering.wafer.pe import Pe, Place
-from tilesat.lowering.wafer.transfers import Transfers
 
 _ALIGNMENT = 16
 

@@ -12,11 +12,11 @@ from xdsl.ir import Operation, SSAValue
 
 from tilesat.analysis.linear import Linear
 from tilesat.csl.ops import BUILTINS, arithmetic, dsd_operation, member_call
+from tilesat.csl.wafer.pe import Number, Pe
 from tilesat.egraph.wafer.kernels import loop_of
 from tilesat.egraph.wafer.vectors import MAP, Adjusted, Step, Vectorized
 from tilesat.extract.wafer.steps import Compute, Loop, Operand
 from tilesat.ir.builder import Builder
-from tilesat.lowering.wafer.pe import Number, Pe
 
 PRODUCT = "product.csl"
 

@@ -14,6 +14,7 @@ from xdsl.ir import SSAValue
 
 from tilesat.csl.async_split.awaits import AwaitOp
 from tilesat.csl.ops import ACTIVATES, arithmetic, dsd_operation
+from tilesat.csl.wafer.pe import Case, Pe
 from tilesat.egraph.stencils.ops import COPY, builtin_for
 from tilesat.extract.wafer.steps import (
     FORWARD,
@@ -27,7 +28,6 @@ from tilesat.extract.wafer.steps import (
     Span,
     all_of,
 )
-from tilesat.lowering.wafer.pe import Case, Pe
 
 TASK_IDS = range(9, 21)
 """Transfers take these in turn. The async split has 8, for loops."""
