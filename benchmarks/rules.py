@@ -74,6 +74,12 @@ def conditional():
         yield f"{outer}({x}, c) -> {x} if {test.replace('X', x)}"
 
 
+def on_constants():
+    """Each applies to one constant, as a rule for the powers of two would."""
+    for (op, new), number in product({"xori": "subi", "addi": "addi"}.items(), range(2, 52)):
+        yield f"{op}(a, b) -> {new}(ori(a, b), andi(a, b)) if cmpi.eq(b, {number})"
+
+
 def measure(text, equations):
     """Reading the rules counts too, so each run gets a text that no cache has seen."""
     rules = "".join(pair(each, name=f"r{n}", arguments="a b c") for n, each in enumerate(equations))
@@ -92,10 +98,10 @@ def main():
     measure(program(100), [next(conditional())])  # imports
     text = program(args.ops)
     plain = min(measure(text, [])[0] for _ in range(2))
-    print(f"{'none':12}{plain:6.2f} s")
-    for kind in peepholes, conditional:
+    print(f"{'none':14}{plain:6.2f} s")
+    for kind in peepholes, on_constants, conditional:
         seconds, matches = measure(text, list(islice(kind(), args.rules)))
-        print(f"{kind.__name__:12}{seconds:6.2f} s{seconds / plain:6.2f}x{matches:8,} matches")
+        print(f"{kind.__name__:14}{seconds:6.2f} s{seconds / plain:6.2f}x{matches:8,} matches")
 
 
 if __name__ == "__main__":

@@ -95,7 +95,7 @@ def runs_right(candidate):
 
 def test_a_cell_leaves_a_deep_nest():
     assert runs_right(tilesat.optimize(nest(20)))
-    lines = tilesat.optimize(nest(300), rules=["-raise-box"]).mlir.splitlines()
+    lines = tilesat.optimize(nest(300), rules=["-raise-box", "-closed-form"]).mlir.splitlines()
     moved = [line for line in lines if re.search("muli|memref.load|memref.store", line)]
     assert [len(line) - len(line.lstrip()) for line in moved] == [6, 4, 6]
 

@@ -129,10 +129,10 @@ def _written(module: ModuleOp) -> Iterator[Written]:
 
 def _with_name(error: InputError, text: str) -> InputError:
     """The error, with the name of the rule that begins last before its line."""
-    place = _PLACE.match(str(error))
+    # An unregistered op has no place in a rule, since it may do anything.
+    message = _ADVICE.sub(" (a dialect of your own needs --dialect, or dialects=)", str(error))
+    place = _PLACE.match(message)
     names = _START.findall("\n".join(text.split("\n")[: int(place[2])])) if place else []
     if not place or not names:
-        return error
-    # An unregistered op has no place in a rule, since it may do anything.
-    cause = _ADVICE.sub(" (a dialect of your own needs --dialect, or dialects=)", place[3])
-    return rule_error(re.sub(r"\.(before|after)$", "", names[-1]), place[1], cause)
+        return InputError(message)
+    return rule_error(re.sub(r"\.(before|after)$", "", names[-1]), place[1], place[3])
