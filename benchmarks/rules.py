@@ -4,6 +4,7 @@ python -m benchmarks.rules [--ops 10000] [--rules 100]
 """
 
 import argparse
+import gc
 import os
 import random
 import time
@@ -83,6 +84,7 @@ def on_constants():
 def measure(text, equations):
     """Reading the rules counts too, so each run gets a text that no cache has seen."""
     rules = "".join(pair(each, name=f"r{n}", arguments="a b c") for n, each in enumerate(equations))
+    gc.collect()
     start = time.process_time()
     best = tilesat.optimize(text, rules=[f"{rules}// {start}"] if rules else [])
     seconds = time.process_time() - start
@@ -97,11 +99,13 @@ def main():
     os.environ["TILESAT_CACHE"] = "off"
     measure(program(100), [next(conditional())])  # imports
     text = program(args.ops)
-    plain = min(measure(text, [])[0] for _ in range(2))
-    print(f"{'none':14}{plain:6.2f} s")
+    kinds = {"none": []}
     for kind in peepholes, on_constants, conditional:
-        seconds, matches = measure(text, list(islice(kind(), args.rules)))
-        print(f"{kind.__name__:14}{seconds:6.2f} s{seconds / plain:6.2f}x{matches:8,} matches")
+        kinds[kind.__name__] = list(islice(kind(), args.rules))
+    rounds = [{name: measure(text, rules) for name, rules in kinds.items()} for _ in range(2)]
+    least = {name: min(each[name] for each in rounds) for name in kinds}
+    for name, (seconds, matches) in least.items():
+        print(f"{name:14}{seconds:6.2f} s{seconds / least['none'][0]:6.2f}x{matches:8,} matches")
 
 
 if __name__ == "__main__":

@@ -77,6 +77,7 @@ class Session:
         self._added: list[str] = []  # the name under which each added command is reported
         self._users_rules = [command.name for command in commands if command.is_users]
         self._users_rounds = 0
+        self._rows: dict[str, list[Row]] = defaultdict(list)
 
     def extend(self, added: Sequence[queries.Added]) -> None:
         """Add declarations and rules, for this run alone."""
@@ -116,9 +117,15 @@ class Session:
 
     def rows(self, relation: str) -> list[Row]:
         """The rows of a relation of numbers and strings, without the cost of freezing the graph."""
-        (output,) = self._run.execute(f"(print-function {relation} {sys.maxsize})")
-        term = output.termdag.get
-        return [tuple(term(a).value.value for a in term(row).args) for row, _ in output.terms]
+        (counted,) = self._run.execute(f"(print-size {relation})")
+        if counted.size != len(self._rows[relation]):  # such a relation only grows
+            (output,) = self._run.execute(f"(print-function {relation} {sys.maxsize})")
+            term = output.termdag.get
+            self._rows[relation] = [
+                tuple([term(each).value.value for each in term(row).args])
+                for row, _ in output.terms
+            ]
+        return self._rows[relation]
 
     def finish(
         self, keep: Iterable[str] | None, also: Iterable[str] | None
