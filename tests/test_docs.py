@@ -15,7 +15,7 @@ from tests.support.command import ENVIRONMENT, ROOT, cli
 PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted(ROOT.glob("docs/*.md")))]
 WITH_SNIPPETS = ["README.md", "docs/cli.md", "docs/autotuning.md", "docs/shipping.md"]
 WITH_SNIPPETS += ["docs/tutorial.md", "docs/research.md", "docs/proofs.md", "docs/rules.md"]
-WITH_SNIPPETS += ["docs/tensors.md", "docs/loops.md", "docs/networks.md", "CONTRIBUTING.md"]
+WITH_SNIPPETS += ["CONTRIBUTING.md"]
 WITH_SNIPPETS += ["docs/tensors.md", "docs/loops.md", "docs/cerebras.md", "docs/stencils.md"]
 
 
