@@ -247,11 +247,12 @@ def _entry(module: ModuleOp) -> func.FuncOp:
     called = called_functions(module)
     functions = [op for op in module.walk() if isinstance(op, func.FuncOp) and op not in called]
     entries = [f for f in functions if any(map(is_buffer, f.args if f.body.blocks else ()))]
-    if not any(map(is_stencil, module.walk())) or not entries:
-        raise InputError(
-            "this target takes a function of the stencil dialect, or a csl_wrapper.module; "
-            "use the target cpu for other programs"
-        )
+    return only_entry(entries)
+
+
+def only_entry(entries: list[func.FuncOp]) -> func.FuncOp:
+    if not entries:
+        raise InputError("this target takes a func.func, or a csl_wrapper.module")
     if len(entries) > 1:
         first = entries[0].sym_name.data
         raise error_at(entries[1], f"is a second program beside {first!r}; give each its own file")

@@ -16,13 +16,12 @@ from tilesat.analysis.aliases import Aliases, roots
 from tilesat.analysis.effects import has_static_shape, is_memref, is_tensor
 from tilesat.egraph.stencils import timers
 from tilesat.egraph.stencils.normalize import called_functions, inline_calls
-from tilesat.egraph.stencils.program import enclosing
+from tilesat.egraph.stencils.program import enclosing, only_entry
 from tilesat.egraph.wafer.alignment import align
 from tilesat.egraph.wafer.arrays import Splat, View, shape_of
 from tilesat.egraph.wafer.bodies import is_scalar
 from tilesat.egraph.wafer.kernels import Access, Array, Kernel, Program
 from tilesat.egraph.wafer.operations import Translator
-from tilesat.errors import InputError
 from tilesat.ir.build import make
 from tilesat.ir.location import error_at
 from tilesat.ir.shapes import element_type
@@ -36,14 +35,7 @@ def entry_of(module: ModuleOp) -> func.FuncOp:
         for op in module.walk()
         if isinstance(op, func.FuncOp) and op.body.blocks and op not in called
     ]
-    if not entries:
-        raise InputError("this target takes a func.func, or a csl_wrapper.module")
-    if len(entries) > 1:
-        first = entries[0].sym_name.data
-        raise error_at(entries[1], f"is a second program beside {first!r}; give each its own file")
-    if len(entries[0].body.blocks) > 1:
-        raise error_at(entries[0], "has several blocks; write its control flow with scf")
-    return entries[0]
+    return only_entry(entries)
 
 
 def keep_only_entry(module: ModuleOp) -> None:

@@ -96,7 +96,7 @@ def _contract(e: Emitter, op: Operation) -> Value:
     *factors, total = e.scalars(op.operands)
     # The instruction for bf16 adds in another order, and flushes subnormal numbers to zero.
     if (dot := read_dot(op)) and (e.program.options.fast_math or not is_float(total.type)):
-        return dots.call(e.code, dot[0], *e.scalars(dot[1]), total)  # type: ignore[call-arg,arg-type]
+        return dots.call(e.code, dot[0], *e.scalars(dot[1]), total)  # type: ignore[call-arg]
     *loops, kept = (
         [at.position for at in map.data.results] for map in attribute(op, "indexing_maps")
     )
