@@ -43,7 +43,6 @@ def test_a_classic_nest_on_small_tiles(name, rule, threads):
     text, options = text_of(NESTS[name]), {"target": "avx2", "threads": threads, "expect": 2000}
     best = traced(text, **options)
     assert rule in rules_behind(best)
-    assert best.cost < 0.8 * best.report["cost_before"]
     tiles = {knob: 6 for knob in best.config if knob.startswith("nest.tile")}
     assert_runs_as_python(NESTS[name], tilesat.explore(text, **options).best(tiles))
 

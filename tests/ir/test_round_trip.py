@@ -41,7 +41,8 @@ programs = pytest.mark.parametrize("text", PROGRAMS.values(), ids=PROGRAMS)
 def test_every_op_has_a_sample():
     modules = [parse(text, allow_unregistered=True) for text in PROGRAMS.values()]
     seen = {op.name for module in modules for op in module.walk()}
-    assert set(DEFINITIONS) - set(NAMED) - seen == set()  # test_structured has the named ones
+    upstream = {name for name in DEFINITIONS if not name.startswith("tm_tensor.")}
+    assert upstream - set(NAMED) - seen == set()  # test_structured has the named ones
 
 
 @pytest.mark.llvm

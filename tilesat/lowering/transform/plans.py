@@ -82,7 +82,7 @@ class _Writer:
                 self._handles[last], around = self.script.tile(
                     whole, dim, loop.size, step.threads > 1
                 )
-                inside = self._fuse(last, mains, around, _reduces(last, dim))
+                inside = self._fuse(last, mains, around, step.threads > 1)
                 if apart := [
                     k.name for k in kernels if self._mains.get(k.name, last) not in inside
                 ]:
@@ -102,14 +102,14 @@ class _Writer:
         return self._handles[op]
 
     def _fuse(
-        self, root: Operation, mains: Sequence[object], loop: str, is_reducing: bool
+        self, root: Operation, mains: Sequence[object], loop: str, is_forall: bool
     ) -> list[Operation]:
         """Move into the loop around `root` the producers that only it needs, last first.
 
-        Those are `mains`, and the elementwise ops that the plan gives no kernel of their own. If
-        a loop so far `is_reducing`, what starts the sum off must stay outside it.
+        Those are `mains`, and the elementwise ops that the plan gives no kernel of their own. MLIR
+        can move what starts `root` off only into an `scf.forall`.
         """
-        starts = cast(Structured, structured(root)).outputs if is_reducing else ()
+        starts = () if is_forall else cast(Structured, structured(root)).outputs
         inside, op = [root], root.prev_op
         while op is not None:
             users = [use.operation for result in op.results for use in result.uses]
@@ -135,13 +135,13 @@ class _Writer:
             return
         script.comment(f"{about}: {kernel.schedule.summary}")
         handle, loop, extents = self._handle(op, kernel.name), "", list(box)
-        fused, is_reducing = list[Operation](), False
+        fused = list[Operation]()
         missing = dict.fromkeys(_beyond_the_dialect(kernel, nest))
         view = cast(Structured, structured(op))
         has_window = not all(each.is_projected_permutation() for each in view.maps)
 
         def tile(dim: int, size: int, is_parallel: bool = False, fuses: bool = True) -> None:
-            nonlocal handle, loop, fused, is_reducing
+            nonlocal handle, loop, fused
             for own, part in _shares(size, groups[dim], extents):
                 if (
                     has_window
@@ -154,8 +154,7 @@ class _Writer:
                     missing[f"partial tiles of a window along d{own}"] = None
                 if part < (box[own] or part + 1) and _can_tile(op, own):
                     (handle, loop), box[own] = script.tile(handle, own, part, is_parallel), part
-                    is_reducing |= _reduces(op, own)
-                    fused = self._fuse(op, [], loop, is_reducing)[1:] if fuses else fused
+                    fused = self._fuse(op, [], loop, is_parallel)[1:] if fuses else fused
 
         for step in nest.steps:
             if isinstance(step, Loop):
@@ -196,10 +195,6 @@ def _has_loops_of(op: Operation, kernel: Planned) -> bool:
 
 def _box(op: Operation) -> Box:
     return [extent.static for extent in cast(Stage, _stage(op)).extents]
-
-
-def _reduces(op: Operation, dim: int) -> bool:
-    return dim in cast(Stage, _stage(op)).ordered_dims
 
 
 def _reads_a_reduced_loop(op: Operation, producer: Operation) -> bool:
