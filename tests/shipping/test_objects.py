@@ -100,6 +100,27 @@ def test_a_network(target, flags):
     np.testing.assert_allclose(got.reshape(24, 40), reference(x), rtol=1e-4)
 
 
+def test_dot_products_on_aarch64():
+    Path("dots.json").write_text('{"format": 2, "base": "neon", "dot_i8": true}')
+    types = "memref<16x64xi8>", "memref<64x32xi8>", "memref<16x32xi32>"
+    text = """func.func @f(%a: {0}, %b: {1}, %c: {2}) {{
+        linalg.matmul ins(%a, %b : {0}, {1}) outs(%c : {2})\nreturn\n}}""".format(*types)
+    emit(text, "--noalias", "--target", "dots.json", name="k.ll", form="llvm")
+    assert "neon.sdot" in Path("k.ll").read_text()
+    emit(text, "--noalias", "--target", "dots.json")
+    program = """#include <stdio.h>\n#include "k.h"
+    int8_t in[2][2048]; int32_t out[512]; int main(void) {
+      if (fread(in, 1, sizeof in, stdin) != sizeof in) return 9;
+      tilesat_memref_2d_i8 a = {in[0], in[0], 0, {16, 64}, {64, 1}};
+      tilesat_memref_2d_i8 b = {in[1], in[1], 0, {64, 32}, {32, 1}};
+      _mlir_ciface_f(&a, &b, &(tilesat_memref_2d_i32){out, out, 0, {16, 32}, {32, 1}});
+      fwrite(out, 1, sizeof out, stdout);
+    }"""
+    a, b = np.random.default_rng(0).integers(-128, 128, (2, 2048), np.int8)
+    got = np.frombuffer(run(program, a, b, flags=FOR_ARM).stdout, np.int32).reshape(16, 32)
+    assert np.array_equal(got, a[:1024].reshape(16, 64).astype(int) @ b.reshape(64, 32))
+
+
 def test_threads_on_aarch64():
     emit(matmul(200, 130, 150), *FAST, "--target=neon", "--threads=2", "--set=matmul.parallel=d0")
     assert_multiplies(flags=FOR_ARM)

@@ -19,6 +19,10 @@ class Footprint(NamedTuple):
     bytes: float
     moved: float  # the same, plus what is written back and what the prefetchers miss
     runs: float
+    in_l1: float  # the room that it takes there, where rows a page apart share their sets
+
+
+NOTHING = Footprint(0.0, 0.0, 0.0, 0.0)
 
 
 class _Walk(NamedTuple):
@@ -28,6 +32,7 @@ class _Walk(NamedTuple):
     axes: tuple[tuple[int, tuple[tuple[int, int], ...]], ...]  # spread, and each (dim, step)
     is_written: bool
     bytes: int  # from one element of a row to the next
+    least: int  # the room that a row takes in L1, however short it is
 
 
 def element_bytes(array: Array) -> int:
@@ -65,34 +70,37 @@ class Traffic:
                 for indices in zip(*(cell.indices for cell in cells), strict=True)
             )
             size = element_bytes(array) if has_dense_rows(array) else self._target.line_bytes
-            walks.append(_Walk(array, axes or ((0, ()),), not walks, size))
+            strides = () if isinstance(array, Temporary) else strides_of(array) or ()
+            pitch = (strides[-2] or 1) * element_bytes(array) if len(strides) > 1 else 1
+            least = self._target.page_bytes * (pitch % self._target.page_bytes == 0)
+            walks.append(_Walk(array, axes or ((0, ()),), not walks, size, least))
         return walks
 
     def footprint(self, estimates: Sequence[Estimate]) -> Footprint:
         """The walks of one piece are taken to be apart, and those of two pieces to coincide."""
-        line, largest = self._target.line_bytes, dict[Array, tuple[float, float]]()
+        line, largest = self._target.line_bytes, dict[Array, tuple[float, ...]]()
         for each in estimates:
-            own, extents = dict[Array, tuple[float, float]](), each.extents
-            for array, axes, is_written, size in self._walks(each.piece):
+            own, extents = dict[Array, tuple[float, ...]](), each.extents
+            for array, axes, is_written, size, least in self._walks(each.piece):
                 rows = last = 1.0
                 for spread, steps in axes:
                     rows *= last
                     last = 1 + spread + sum([step * (extents[dim] - 1) for dim, step in steps])
                 held = rows * (last * size + line - size)
                 moved = held * (1 + self._costs.write_back * is_written) + rows * line
-                before = own.get(array, (0.0, 0.0))
-                own[array] = before[0] + held, before[1] + moved
+                before, in_l1 = own.get(array, (0.0,) * 3), max(held, rows * least)
+                own[array] = before[0] + held, before[1] + moved, before[2] + in_l1
             largest |= {array: max(pair, largest.get(array, pair)) for array, pair in own.items()}
         heaviest = max(estimates, key=lambda each: each.iterations)
-        held, moved = (sum(pair[n] for pair in largest.values()) for n in (0, 1))
-        return Footprint(held, moved, heaviest.runs)
+        held, moved, in_l1 = (sum(each[n] for each in largest.values()) for n in range(3))
+        return Footprint(held, moved, heaviest.runs, in_l1)
 
-    def cycles(self, paying: Footprint, outer: float, inner: float) -> float:
-        """For the caches that hold `inner` bytes but not `outer`, in which each run misses once."""
-        per_byte = sum(
-            cost * max(0.0, self._missing(outer / room) - self._missing(inner / room))
-            for room, cost in self._levels
-        )
+    def cycles(self, paying: Footprint, outer: Footprint, inner: Footprint = NOTHING) -> float:
+        """For the caches that hold `inner` but not `outer`, in which each run misses once."""
+        per_byte, whole, part = 0.0, outer.in_l1, inner.in_l1
+        for room, cost in self._levels:
+            per_byte += cost * max(0.0, self._missing(whole / room) - self._missing(part / room))
+            whole, part = outer.bytes, inner.bytes
         return paying.runs * paying.moved * per_byte
 
     def _missing(self, fullness: float) -> float:

@@ -164,9 +164,7 @@ class _Search:
             if child is None:
                 return None
             children.append(child)
-            own += self._traffic.cycles(
-                footprint if trips else within, footprint.bytes, within.bytes
-            )
+            own += self._traffic.cycles(footprint if trips else within, footprint, within)
         work = sum(child.cost for child in children)
         if trips:
             own += (
@@ -186,7 +184,7 @@ class _Search:
     ) -> float:
         pieces, missing = (
             tuple(e.piece for e in given),
-            self._traffic.cycles(footprint, footprint.bytes, 0),
+            self._traffic.cycles(footprint, footprint),
         )
         if node.kind == "Point":
             return given[0].iterations * self._bodies.point(pieces, node.reciprocals)
