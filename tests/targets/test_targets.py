@@ -113,4 +113,6 @@ def test_a_level_without_a_size_keeps_its_built_in_one(tmp_path):
 def test_a_core_is_known_by_its_features_and_not_its_name():
     zen4 = ["avx2", "fma", "sse4a", "sha", "clwb", "avx512f"]
     assert describe_host("x86_64", "generic", zen4, {}).fma_ports == 1
+    for newer in ("movdiri", "avx512vp2intersect"):
+        assert describe_host("x86_64", "generic", [*zen4, newer], {}).fma_ports == 2
     assert describe_host("x86_64", "znver4", ["avx2", "fma"], {}).fma_ports == 2

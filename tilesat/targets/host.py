@@ -29,6 +29,7 @@ _WIDE_ARM = {"fma_ports": 4, "vector_ports": 4, "load_ports": 3, "store_ports": 
 # features it has applies. A virtual machine's model name often says nothing, or the wrong thing.
 _X86_CORES: Mapping[tuple[str, ...], Mapping[str, Any]] = {
     ("sse4a", "avx512f", "movdiri"): _ZEN,  # Zen 5
+    ("sse4a", "avx512vp2intersect"): _ZEN,  # the same, where a hypervisor hides movdiri
     ("sse4a", "avx512f"): _HALVED_ZEN,  # Zen 4
     ("sse4a", "clwb"): _ZEN,  # Zen 2 and 3
     ("sse4a", "sha"): _HALVED_ZEN,  # Zen 1
