@@ -132,3 +132,7 @@ def test_a_users_rule_replaces_a_contraction(tmp_path):
 def test_random_members_of_random_graphs_agree_with_numpy(first):
     rules = set().union(*map(random_graphs.check, range(first, first + 12)))
     assert len(rules) > 5
+
+
+def test_a_view_that_starts_inside_a_pad_reads_the_unpadded_tensor():
+    assert "view-inside-insert" in random_graphs.check(1307)

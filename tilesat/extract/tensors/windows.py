@@ -124,7 +124,7 @@ def _axis(
     if any(not isinstance(atom, Axis | Quotient) for atom in atoms([moving])):
         return None
     low, high = bounds(moving, extents)
-    if start == ZERO or (low < 0 and not start.terms):
+    if start == ZERO or (min(low, start.constant) < 0 and not start.terms):
         return ZERO, whole, 1, index
     if low < 0:
         return None
