@@ -87,6 +87,25 @@ def test_overlapping_arguments_get_the_plain_loops():
     assert np.array_equal(got, want)
 
 
+def sweeps(n=300, A=["n", "n"], X=["n", "n"], P=["n", "n"]):
+    for i in range(n):
+        for j in range(1, n):
+            P[i][j] = 1.0 / (4.0 - P[i][j - 1])
+            X[i][j] = (A[i][j] + X[i][j - 1]) * P[i][j]
+        for j in range(1, n):
+            A[i][n - 1 - j] = X[i][n - 1 - j] - P[i][n - 1 - j] * A[i][n - j]
+
+
+@pytest.mark.parametrize("target", ["avx2", "avx512"])
+def test_a_recurrence_along_rows_is_carried_in_registers_across_them(target):
+    best = traced(text_of(sweeps), target=target, expect=300)
+    assert {"raise-scan", "transpose-in-registers"} <= rules_behind(best)
+    without = tilesat.optimize(text_of(sweeps), target=target, expect=300, rules=["-raise-scan"])
+    assert best.cost < without.cost
+    for size in (1, 2, 16, 29):
+        assert_runs_as_python(sweeps, best, size)
+
+
 def chained(n=700, a=["n"], B=["n", "n"]):
     for i in range(n):
         for j in range(n):
@@ -107,7 +126,7 @@ def test_a_nest_that_is_too_hard_is_left_alone(monkeypatch):
     assert_runs_as_python(NESTS["lu"], best)
 
 
-@pytest.mark.parametrize("seeds", [range(2, 10), range(10, 18), [520]], ids=str)
+@pytest.mark.parametrize("seeds", [range(2, 10), range(10, 18), range(9, 99, 10), [520]], ids=str)
 def test_random_members_of_random_nests(seeds):
     configs = [random_nests.check(seed).config for seed in seeds]
     assert any(value is True for config in configs for value in config.values())

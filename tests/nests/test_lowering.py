@@ -102,6 +102,37 @@ def test_one_dynamic_nest_serves_every_shape(leftover):
         assert np.array_equal(c, want)
 
 
+RUNNING_SUM = """
+!backward = memref<ROWSx19xf32, strided<[19, -1], offset: 18>>
+func.func @f(%a: memref<ROWSx19xf32>, %b: memref<ROWSx19xf32>, %sum: memref<ROWSxf32>) {
+  %x = memref.subview %a[0, 18] [ROWS, 19] [1, -1] : memref<ROWSx19xf32> to !backward
+  linalg.generic {
+      indexing_maps = [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i, j)>,
+                       affine_map<(i, j) -> (i)>],
+      iterator_types = ["parallel", "reduction"]}
+      ins(%x : !backward) outs(%b, %sum : memref<ROWSx19xf32>, memref<ROWSxf32>) {
+  ^bb0(%next: f32, %unused: f32, %before: f32):
+    %after = arith.addf %before, %next : f32
+    linalg.yield %after, %after : f32, f32
+  }
+  return
+}"""
+
+
+@pytest.mark.llvm
+@pytest.mark.parametrize("rows", [16, 13, 11])
+def test_squares_are_transposed_from_reversed_rows_and_into_rows(rows):
+    text = RUNNING_SUM.replace("ROWS", str(rows))
+    schedule = schedules_of(text, fast_math=True, noalias=True).best({"registers": "d0:8v,d1:8"})
+    module = scheduled(text, schedule)
+    a = np.random.default_rng(0).random((rows, 19), np.float32)
+    arrays = [a, np.zeros_like(a), np.zeros(rows, np.float32)]
+    want = np.cumsum(a[:, ::-1], axis=1)
+    assert to_text(module).count("vector.shuffle") >= 48
+    for got in (results(module, arrays), mlir_run.run(to_text(module), "f", arrays, opt=0)[1]):
+        assert same_bits(got, [a, want, want[:, -1]])
+
+
 BODIES = {
     "argument of a comparison": "%c = arith.cmpf ogt, %a0, %a1 : T\n"
     "%r = arith.select %c, %a0, %a1 : T",

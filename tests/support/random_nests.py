@@ -30,10 +30,12 @@ _TESTS = {"slt": "<", "sle": "<=", "eq": "==", "ne": "!=", "sgt": ">"}
 class RandomNest:
     """`text` has @f(%n, arrays…, %s) in MLIR, and `python` the same. A form is {name: factor}."""
 
+    sizes, triangular, downward = (4, 9), 0.4, 0.15
+
     def __init__(self, rng):
         self.rng, self.names, self.depth = rng, count(), 1
         self.is_affine, self.is_dynamic = rng.random() < 0.5, rng.random() < 0.3
-        self.size = rng.randint(4, 9)
+        self.size = rng.randint(*self.sizes)
         self.arrays = rng.sample(list(ARRAYS), rng.choice([1, 2, 2, 3, 5]))
         self.lines, self.source = [], []
         result = self.loop([], ["s"], levels=rng.choice([2, 2, 3, 3, 3]))
@@ -75,11 +77,12 @@ class RandomNest:
         """Returns the name of what it carries, if anything."""
         rng, name = self.rng, f"i{next(self.names)}"
         low, high = {"": rng.choice([0, 0, 1])}, {"n": 1} if self.is_dynamic else {"": self.size}
-        if variables and rng.random() < 0.4:
+        if variables and rng.random() < self.triangular:
             bound = added(rng.choice(variables), {"": rng.choice([0, 1])})
             low, high = (bound, high) if rng.random() < 0.5 else (low, bound)
         step = rng.choice([1] * 12 + [2, 3])
-        own = {name: 1} if rng.random() < 0.85 else added(low, high, {name: -1, "": -1})
+        is_upward = rng.random() < 1 - self.downward
+        own = {name: 1} if is_upward else added(low, high, {name: -1, "": -1})
         inits = [self.value(variables, values) for _ in range(rng.choice([0, 0, 0, 1, 1, 2]))]
         carried = [f"x{next(self.names)}" for _ in inits]
         if self.is_affine:
@@ -135,9 +138,15 @@ class RandomNest:
                 self.depth -= 1
                 self.emit("}")
 
-    def cell(self, variables):
-        """In MLIR and in Python. Mostly it is indexed as real programs do."""
-        rng, array = self.rng, self.rng.choice(self.arrays)
+    def cell(self, variables, is_written=False):
+        """In MLIR and in Python."""
+        forms = self.subscripts(array := self.rng.choice(self.arrays), variables, is_written)
+        mlir = f"%{array}[{', '.join(map(self.index, forms))}] : {self.type(array)}"
+        return mlir, f"{array}[{', '.join(map(spelled, forms))}]"
+
+    def subscripts(self, array, variables, is_written):
+        """Mostly as real programs have them."""
+        rng = self.rng
         pool = (
             variables[-ARRAYS[array] :]
             if rng.random() < 0.5
@@ -146,9 +155,7 @@ class RandomNest:
         forms = [*pool, {}, {}][: ARRAYS[array]]
         if rng.random() < 0.1 and variables:
             forms[-1] = added(forms[-1], {n: rng.choice([-f, f]) for n, f in variables[0].items()})
-        forms = [added(f, {"": MIDDLE + rng.choice([0, 0, 0, 0, 1, -1])}) for f in forms]
-        mlir = f"%{array}[{', '.join(map(self.index, forms))}] : {self.type(array)}"
-        return mlir, f"{array}[{', '.join(map(spelled, forms))}]"
+        return [added(f, {"": MIDDLE + rng.choice([0, 0, 0, 0, 1, -1])}) for f in forms]
 
     def value(self, variables, values):
         rng = self.rng
@@ -168,11 +175,36 @@ class RandomNest:
         return self.define(f"arith.subf %{left}, %{scaled} : f64", f"{left} - {scaled}")
 
     def store(self, variables, values, value=None):
-        (mlir, python), value = self.cell(variables), value or self.value(variables, values)
+        (mlir, python), value = self.cell(variables, True), value or self.value(variables, values)
         if self.rng.random() < 0.6:
             value = self.combined(self.define(f"memref.load {mlir}", python), value)
         self.emit(f"memref.store %{value}, {mlir}", f"{python} = {value}")
         values.append(value)
+
+
+class RandomRecurrence(RandomNest):
+    """A rectangle whose cells mostly differ by a step along one loop. It is often a scan."""
+
+    sizes, triangular, downward = (5, 18), 0.0, 0.4
+
+    def __init__(self, rng):
+        self.along = rng.choice([-1, -1, -2])
+        self.orders = {array: rng.choice([1, 1, -1]) for array in ARRAYS}
+        super().__init__(rng)
+
+    def body(self, variables, values, levels, carries):
+        if len(variables) == 1:
+            self.loop(variables, values, 1)
+        for _ in range(self.rng.randint(1, 3) * (len(variables) - 1)):
+            self.store(variables, values)
+
+    def subscripts(self, array, variables, is_written):
+        forms = [{}, {}, *variables][-2:]
+        back = -sum(factor for name, factor in forms[self.along].items() if name not in ("", "n"))
+        shift = 0 if is_written else self.rng.choices([0, back, -back], [5, 15, 1])[0]
+        forms[self.along] = added(forms[self.along], {"": shift})
+        forms = forms[:: self.orders[array]] if ARRAYS[array] == 2 else [forms[-1 - self.along]]
+        return [added(form, {"": MIDDLE}) for form in forms]
 
 
 def added(*forms):
@@ -184,13 +216,16 @@ def spelled(form):
     return " + ".join(f"{name} * {n}" if name else str(n) for name, n in form.items()) or "0"
 
 
-def random_member(text, rng, **options):
+def random_member(text, rng, wants_scans, **options):
     """A program that the graph holds, chosen by prices that are random. Tiny nests enter too."""
-    priced, searched, is_scheduled = trees._Search._priced, Searches._of_form, rng.random() < 0.1
+    priced, searched = trees._Search._priced, Searches._of_form
+    is_scheduled = rng.random() < 0.1 or wants_scans
 
     def repriced(*arguments):
-        tree = priced(*arguments)
-        return tree and replace(tree, cost=rng.random() / (1 + len(tree.sizes)))
+        if (tree := priced(*arguments)) is None:
+            return None
+        scans = wants_scans and any(each.node.kind == "Scan" for each in tree.walk())
+        return replace(tree, cost=rng.random() / (1 + len(tree.sizes) + 9 * scans))
 
     def search(self, form, fast_math, threads, constants, is_small, *more):
         return searched(self, form, fast_math, threads, constants, not is_scheduled, *more)
@@ -208,17 +243,20 @@ def random_member(text, rng, **options):
         for change in changes:
             stack.enter_context(patch.object(*change))
         space = tilesat.explore(text, target="avx2", **options)
-        candidate = space.best({k: True for k in space.knobs if k.endswith((".reorder", ".raise"))})
+        pins = {knob: True for knob in space.knobs if knob.endswith((".reorder", ".raise"))}
+        tiles = (knob for knob in space.knobs if knob.endswith(".registers") and wants_scans)
+        candidate = space.best(pins | {knob: rng.choice(space.knobs[knob]) for knob in tiles})
         return candidate, candidate.compile()
 
 
 def check(seed):
     """A random member, which gives the same bits as the plain loops."""
     rng, names = random.Random(seed), {}
-    program, noalias = RandomNest(rng), rng.random() < 0.5
+    wants_scans = seed % 10 == 9
+    program, noalias = (RandomRecurrence if wants_scans else RandomNest)(rng), rng.random() < 0.5
     exec(program.python, names)
     candidate, kernel = random_member(
-        program.text, rng, noalias=noalias, threads=rng.choice([1, 1, 2])
+        program.text, rng, wants_scans, noalias=noalias, threads=rng.choice([1, 1, 2])
     )
     for size, overlaps in [(program.size, False), (rng.choice([0, 1, 3]), False), (6, not noalias)]:
         outcomes = []

@@ -1,12 +1,13 @@
 """A box: pieces over one rectangle, whose iterations depend on each other only through sums.
 
-That makes it a structured op, so `nests` can give it cache tiles, packing and vectors.
+That makes it a structured op, so `nests` can give it cache tiles, packing and vectors. A scan is
+one too. Each of its iterations needs only the one before along one dim, and registers carry that.
 """
 
 from collections.abc import Iterator, Sequence
 from itertools import product
 
-from tilesat.egraph.affine.constraints import Form, dims_of
+from tilesat.egraph.affine.constraints import Form, dims_of, replaced
 from tilesat.egraph.affine.dependences import Dependences
 from tilesat.egraph.affine.pieces import Piece
 from tilesat.egraph.affine.reading import Cell
@@ -15,24 +16,67 @@ from tilesat.egraph.tensors.terms import Step, Table
 
 
 def is_box(pieces: Sequence[Piece], dependences: Dependences) -> bool:
-    first = pieces[0]
-    shapes = {(p.statement.place.loops, p.position, p.constraints) for p in pieces}
-    if len(shapes) > 1 or not first.free or not first.is_rectangular:
+    if not _is_one_rectangle(pieces):
         return False
     for piece in pieces:
-        write = piece.cells[0]
-        moving = [dim for index in write.indices for dim in dims_of(index)]
-        if len(moving) > len({*moving}) or any(len(dims_of(i)) > 1 for i in write.indices):
-            return False
-        if summed := [dim for dim in first.free if dim not in moving]:
+        if summed := _summed(piece):
+            write = piece.cells[0]
             is_updated = write in map(piece.cell, piece.statement.reads)
             is_shared = any(write in other.cells for other in pieces if other is not piece)
-            is_forward = all(piece.statement.place.loops[dim].direction > 0 for dim in summed)
-            is_plain = all(len(dims_of(form)) < 2 and (not dims_of(form) or n in piece.free)
-                           for n, form in enumerate(piece.position))  # fmt: skip
-            if not is_updated or is_shared or not is_forward or not is_plain:
+            is_forward = all(direction(piece, dim) > 0 for dim in summed)
+            if not is_updated or is_shared or not is_forward or not _is_unskewed(piece):
                 return False
     return next(collisions(pieces, dependences), None) is None
+
+
+def scan_dim(pieces: Sequence[Piece], dependences: Dependences) -> int | None:
+    """The dim along which the pieces are a scan, if another is left for the lanes."""
+    first, written = pieces[0], {piece.cells[0] for piece in pieces}
+    if len(first.free) < 2 or not _is_one_rectangle(pieces) or not _is_unskewed(first):
+        return None
+    summed = {dim for piece in pieces for dim in _summed(piece)}
+    for dim in (dim for dim in first.free if summed <= {dim}):
+        before = carried(pieces, dim)
+        if (before or summed) and written.isdisjoint(before):
+            found = collisions(pieces, dependences)
+            if all(before.get(other.cell(c)) == writer.cells[0] for writer, other, c in found):
+                return dim
+    return None
+
+
+def carried(pieces: Sequence[Piece], dim: int) -> dict[Cell, Cell]:
+    """Each cell that is read one step along `dim` after it was written, and that write."""
+    back, found = {dim: Form.atom(dim) - direction(pieces[0], dim)}, {}
+    for write in (piece.cells[0] for piece in pieces if dim not in _summed(piece)):
+        cell = Cell(write.array, tuple(replaced(index, back) for index in write.indices))
+        if any(cell in piece.cells for piece in pieces):
+            found[cell] = write
+    return found
+
+
+def direction(piece: Piece, dim: int) -> int:
+    return piece.statement.place.loops[dim].direction
+
+
+def _is_one_rectangle(pieces: Sequence[Piece]) -> bool:
+    """Whether they share their iterations, and each axis of a write has a dim of its own."""
+    shapes = {(p.statement.place.loops, p.position, p.constraints) for p in pieces}
+    if len(shapes) > 1 or not pieces[0].free or not pieces[0].is_rectangular:
+        return False
+    for indices in (piece.cells[0].indices for piece in pieces):
+        moving = [dim for index in indices for dim in dims_of(index)]
+        if len(moving) > len({*moving}) or any(len(dims_of(index)) > 1 for index in indices):
+            return False
+    return True
+
+
+def _summed(piece: Piece) -> list[int]:
+    moving = {dim for index in piece.cells[0].indices for dim in dims_of(index)}
+    return [dim for dim in piece.free if dim not in moving]
+
+
+def _is_unskewed(piece: Piece) -> bool:
+    return all(not dims_of(form) or n in piece.free for n, form in enumerate(piece.position))
 
 
 def collisions(

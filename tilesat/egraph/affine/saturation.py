@@ -20,8 +20,8 @@ from tilesat.options import Options
 
 _MOST_PARTS = 400  # beyond these, a part gets only the first way that is legal
 _MOST_TILES = 3  # around one piece
-_FILLED = """Member IsPoint IsBox Divides HasFactors IsParallel Separates Groups Outermost Crosses
-    Strips CutsTriangle Skews SkewsStrips Permutable"""
+_FILLED = """Member IsPoint IsBox IsScan Divides HasFactors IsParallel Separates Groups Outermost
+    Crosses Strips CutsTriangle Skews SkewsStrips Permutable"""
 
 Answer = Iterator[tuple[str, tuple[int, ...]]]
 
@@ -66,10 +66,13 @@ class Answers:
     def _about(self, part: int, pieces: Pieces) -> Answer:
         is_point = len(pieces) == 1 and not pieces[0].free
         is_box = boxes.is_box(pieces, self.dependences)
+        is_heavy = any(self._is_heavy(p.statement) for p in pieces)
         if is_point or is_box:
             yield "IsPoint" if is_point else "IsBox", (part,)
             yield from self._bodies(part, pieces)
-        is_heavy = any(self._is_heavy(p.statement) for p in pieces)
+        elif is_heavy and (dim := boxes.scan_dim(pieces, self.dependences)) is not None:
+            yield "IsScan", (part, dim)
+            yield from self._bodies(part, pieces)
         if is_point or (is_box and is_heavy and len(pieces[0].free) > 1):
             return  # `nests` has every order of such a box's loops
         components = self.stepper.components(pieces)

@@ -38,9 +38,7 @@ class Tile:
         walked = kernel.operands[operand]
         if self.vector is None or walked.row_dim is None or walked.step(self.vector) is not None:
             return False
-        if operand in kernel.prepackable or operand not in kernel.inner:
-            return False
-        return self.sizes[walked.row_dim] % self.lanes == 0 and not walked.is_output
+        return operand in kernel.streamed and self.sizes[walked.row_dim] % self.lanes == 0
 
     def kind(self, kernel: Kernel) -> str:
         if self.vector is None:

@@ -68,9 +68,10 @@ class Operand:
         if not self.axes or not self.loads_as_vector:
             return {}
         *outer, last = self.axes
-        if last.stride != 1 or not last.is_linear:
+        if last.stride not in (1, -1) or not last.is_linear:
             return {}
-        return {d: c for d, c in last.terms if not any(axis.coefficient(d) for axis in outer)}
+        own = ((d, c) for d, c in last.terms if not any(axis.coefficient(d) for axis in outer))
+        return {dim: coefficient * last.stride for dim, coefficient in own}
 
     def step(self, dim: int) -> int | None:
         """How many elements apart neighbours along `dim` lie in one row; None if not in one row."""
@@ -78,8 +79,8 @@ class Operand:
 
     @cached_property
     def row_dim(self) -> int | None:
-        """The first loop that walks along the operand's rows, element by element."""
-        return next((dim for dim, step in self._steps.items() if step == 1), None)
+        """The first loop that walks along the rows, element by element: forward, else backward."""
+        return next((d for way in (1, -1) for d, step in self._steps.items() if step == way), None)
 
 
 class Step(NamedTuple):
@@ -194,6 +195,12 @@ class Kernel:
     def accumulated(self) -> tuple[int, ...]:
         """The outputs that stay in registers through the held loops."""
         return tuple(o for o in self.updated if self.held and self.reduced(o) == self.held)
+
+    @cached_property
+    def streamed(self) -> frozenset[int]:
+        """The operands that each point loads or stores, in a layout that is not ours to choose."""
+        touched = (self.inner | self.updated.keys()) - self.prepackable - {*self.accumulated}
+        return frozenset(number for number in touched if number < len(self.operands))
 
     @cached_property
     def is_deep(self) -> bool:

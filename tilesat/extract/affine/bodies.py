@@ -1,7 +1,7 @@
 """Quick prices for the innermost code: one point of scalar code, and a box on vectors."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from tilesat.extract.affine.traffic import element_bytes, has_dense_rows
 from tilesat.extract.nests.instructions import instruction
 from tilesat.targets import CpuTarget
 
-_ACCUMULATORS = 8  # that a register tile has, if the box is wide enough
+_ACCUMULATORS = 8  # that a register tile has, if the box is wide enough and nothing is transposed
 
 
 class _Op(NamedTuple):
@@ -39,6 +39,7 @@ class _Box(NamedTuple):
     bytes: int  # of its widest element
     chain: float
     factors: list[frozenset[int]]  # the dims of each that is stored first
+    is_scan: bool
 
 
 def _row_dim(cell: Cell) -> int | None:
@@ -89,15 +90,16 @@ class Bodies:
         ops = self._ops(pieces, reciprocals, False)
         return self._cycles(*(sum(op[n] for op in ops) for n in (1, 2, 3, 4)))  # type: ignore[misc]
 
-    def _chain(self, pieces: Pieces, reciprocals: bool, is_box: bool = False) -> float:
-        """The cycles from reading what the last iteration wrote to writing what the next reads."""
+    def _chain(self, pieces: Pieces, reciprocals: bool, held: Container[Cell] = ()) -> float:
+        """The cycles from reading what the last iteration wrote to writing what the next reads.
+
+        In a kernel, that happens only to the cells that registers hold.
+        """
         steps, written = boxes.merged(pieces, reciprocals)
         arrays, ready = {cell.array for cell in written}, list[float]()
         for step in steps:
-            if step.op == "read" and (
-                step.data in written if is_box else step.data.array in arrays
-            ):
-                ready.append(0.0 if step.data in written else self._costs.store_to_load)
+            if step.op == "read" and (step.data in held if held else step.data.array in arrays):
+                ready.append(0.0 if held or step.data in written else self._costs.store_to_load)
             elif step.arguments:
                 latency = instruction(scalars.op_name(step.op)).latency * self._target.fma_latency
                 ready.append(max(ready[n] for n in step.arguments) + latency)
@@ -105,12 +107,13 @@ class Bodies:
                 ready.append(-math.inf)
         return max(0.0, *(ready[number] for number in written.values()))
 
-    def _describe(self, pieces: Pieces, reciprocals: bool, factors: bool) -> _Box:
+    def _describe(self, pieces: Pieces, reciprocals: bool, factors: bool, scan: int | None) -> _Box:
         ops, free = self._ops(pieces, reciprocals, factors), pieces[0].free
-        writes = [op for op in ops if op.store]
-        summed = frozenset(dim for op in writes for dim in free if dim not in op.dims)
+        carried = {} if scan is None else boxes.carried(pieces, scan)
+        writes, ops = [op for op in ops if op.store], [op for op in ops if op.cell not in carried]
+        summed = frozenset(d for op in writes for d in free if d not in op.dims or d == scan)
         element = pieces[0].statement.steps[-1].element
-        may_reorder = self._fast_math or not scalars.is_float(element)
+        may_reorder = scan is None and (self._fast_math or not scalars.is_float(element))
         widest = max(element_bytes(op.cell.array) for op in ops if op.cell)
         steps, written = boxes.merged(pieces, reciprocals)
         stored = boxes.factors(steps, list(written), free) if factors else []
@@ -119,15 +122,19 @@ class Bodies:
             summed,
             frozenset(free) - (frozenset() if may_reorder else summed),
             widest,
-            self.chain(pieces, reciprocals, is_box=True) if summed else 0.0,
+            self._chain(pieces, reciprocals, {*written, *carried}) if summed else 0.0,
             [boxes.varying(steps)[number] for number in stored],
+            scan is not None,
         )
 
-    def box(self, pieces: Pieces, size: Estimate, reciprocals: bool, factors: bool) -> float:
+    def box(
+        self, size: Estimate, pieces: Pieces, reciprocals: bool, factors: bool, scan: int | None
+    ) -> float:
         """The cycles of all runs of a box, on the best vectors that `nests` is likely to find."""
-        box, extents, costs = self._boxes(pieces, reciprocals, factors), size.extents, self._costs
+        box = self._boxes(pieces, reciprocals, factors, scan)
+        extents, costs = size.extents, self._costs
         start = costs.kernel_start + costs.loop_entry * len(extents) + 2 * len(box.ops)
-        start += costs.allocation * (factors + (len(extents) > 2))
+        start += costs.allocation * (factors + box.is_scan + (len(extents) > 2))
         for dims in box.factors:
             held = box.bytes * math.prod(extents[dim] for dim in dims)
             start += (2 + costs.write_back) * held / self._target.bandwidth(2 * held)
@@ -138,21 +145,24 @@ class Bodies:
         costs, lanes = self._costs, max(1, self._target.vector_bytes // box.bytes)
         counts = {d: math.ceil(n / lanes) if d == along else n for d, n in extents.items()}
         multiplier = simple = loads = stores = copying = 0.0
+        accumulators = _ACCUMULATORS
         for op in box.ops:
             others = math.prod([n for d, n in counts.items() if d not in op.dims])
             share = 1 / (others if op.is_held else min(others, costs.register_reuse))
             if along in op.dims and op.cell is not None:
+                row = 0 if op.row is None else extents[op.row]
                 if op.load and others >= 4 * costs.register_reuse and len(op.dims) > 1:
                     copying += costs.copy_slots / others  # it may be packed
-                elif along != op.row and op.load and extents.get(op.row, 0) >= lanes:  # type: ignore[arg-type]
+                elif along != op.row and (op.load or box.is_scan) and row >= lanes:
                     simple += share * math.log2(lanes)  # it is transposed in registers
+                    accumulators = 1 if box.is_scan else accumulators
                 elif along != op.row:
                     simple, share = simple + share * lanes, share * lanes
             multiplier, simple = multiplier + share * op.multiplier, simple + share * op.simple
             loads, stores = loads + share * op.load, stores + share * op.store
         free = math.prod([counts[dim] for dim in box.independent])
         step = max(
-            self._cycles(multiplier, simple, loads, stores), box.chain / min(_ACCUMULATORS, free)
+            self._cycles(multiplier, simple, loads, stores), box.chain / min(accumulators, free)
         )
         rounds = math.prod(counts.values())
         if box.summed:  # each result is loaded and stored once, and its lanes may have to be added

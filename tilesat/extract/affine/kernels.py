@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import NamedTuple
 
@@ -52,7 +52,7 @@ def longest(dim: int, limits: Bounds, tiles: Mapping[str, int]) -> int | None:
 
 def boxes_of(tree: Tree, tiles: Mapping[str, int]) -> Iterator[tuple[Tree, Mapping[str, int]]]:
     """Each box, with the size of each tile loop around it."""
-    if tree.node.kind == "Box":
+    if tree.node.is_kernel:
         yield tree, tiles
     own = {step.name: size for step, size in zip(tree.node.steps, tree.sizes, strict=False)}
     for child in tree.children:
@@ -63,17 +63,24 @@ def jobs_of(
     box: Tree, name: str, use: Callable[[Cell], Use]
 ) -> Iterator[tuple[Job, tuple[int, ...]]]:
     """Each job, with the box's dim along each of its loops. `use` gives a cell's address."""
-    piece = box.pieces[0]
+    piece, along = box.pieces[0], box.node.along
     steps, written = boxes.merged(box.pieces, box.node.reciprocals)
     extents = {dim: extent_of(dim, piece.hull[dim]) for dim in piece.free}
-    changes, stored = boxes.varying(steps), dict[int, tuple[Buffer, tuple[int, ...]]]()
+    stored: dict[int, Buffer] = {}  # the steps whose values an earlier job has left in a buffer
+    layouts: dict[Buffer, tuple[int, ...]] = {}
+
+    def value(dim: int, count: Size) -> Size:
+        is_backward = dim == along and boxes.direction(piece, dim) < 0
+        return first_of(dim, piece.hull[dim]) + (extents[dim] - 1 - count if is_backward else count)
 
     def job(dims: tuple[int, ...], results: Mapping[Cell | Buffer, int], name: str) -> Job:
         shape, body = tuple(extents[dim] for dim in dims), Table[Step]()
         counts = dict(zip(dims, axes(shape), strict=True))
-        values = {dim: first_of(dim, piece.hull[dim]) + counts[dim] for dim in dims}
+        values = {dim: value(dim, counts.get(dim, Size())) for dim in piece.free}
 
-        def placed(cell: Cell) -> Use:
+        def placed(cell: Cell | Buffer) -> Use:
+            if isinstance(cell, Buffer):
+                return Use(cell, tuple(counts[dim] for dim in layouts[cell]))
             buffer, indices = (found := use(cell)).buffer, found.indices
             return Use(buffer, tuple(replaced(index, values) for index in indices))
 
@@ -81,11 +88,8 @@ def jobs_of(
             if number not in made:
                 step = steps[number]
                 if number in stored:
-                    buffer, own = stored[number]
-                    step = Step(
-                        "read", (), step.element, Use(buffer, tuple(counts[d] for d in own))
-                    )
-                elif step.op == "read" and step.data in results:
+                    step = Step("read", (), step.element, stored[number])
+                if step.op == "read" and step.data in results:
                     step = step._replace(op="old", data=list(results).index(step.data))
                 elif step.op in ("read", "index"):
                     is_read = step.op == "read"
@@ -98,17 +102,28 @@ def jobs_of(
 
         made: dict[int, int] = {}
         yields = tuple(copied(number, made) for number in results.values())
-        writes = (Use(r, axes(shape)) if isinstance(r, Buffer) else placed(r) for r in results)
-        return Job(-1, shape, tuple(body.items), tuple(writes), yields, name=name)
+        writes = tuple(map(placed, results))
+        return Job(-1, shape, tuple(body.items), writes, yields, name=name)
 
-    for count, number in enumerate(
-        boxes.factors(steps, list(written), piece.free) if box.node.factors else ()
-    ):
-        dims = tuple(sorted(changes[number], key=lambda dim: _walks_rows(steps, number, dim)))
-        buffer = Buffer(steps[number].element, tuple(extents[dim] for dim in dims))
-        yield job(dims, {buffer: number}, f"{name}_part{count + 1 if count else ''}"), dims
-        stored[number] = buffer, dims
-    yield job(piece.free, dict[Cell | Buffer, int](written.items()), name), piece.free
+    def storing(numbers: Sequence[int], dims: tuple[int, ...], name: str) -> Job:
+        own = {n: Buffer(steps[n].element, tuple(extents[dim] for dim in dims)) for n in numbers}
+        layouts.update(dict.fromkeys(own.values(), dims))
+        first = job(dims, {buffer: number for number, buffer in own.items()}, name)
+        stored.update(own)
+        return first
+
+    factors = boxes.factors(steps, list(written), piece.free) if box.node.factors else []
+    for count, number in enumerate(factors):
+        changes = boxes.varying(steps)[number]
+        dims = tuple(sorted(changes, key=lambda dim: _walks_rows(steps, number, dim)))
+        yield storing([number], dims, f"{name}_part{count + 1 if count else ''}"), dims
+    results = dict[Cell | Buffer, int](written.items())
+    if along is not None and (carried := boxes.carried(box.pieces, along)):
+        reads = [n for n, step in enumerate(steps) if step.op == "read" and step.data in carried]
+        dims = tuple(dim for dim in piece.free if dim != along)
+        yield storing(reads, dims, f"{name}_init"), dims
+        results |= {stored[number]: written[carried[steps[number].data]] for number in reads}
+    yield job(piece.free, results, name), piece.free
 
 
 def _walks_rows(steps: tuple[Step, ...], number: int, dim: int) -> tuple[bool, int]:

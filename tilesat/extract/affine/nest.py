@@ -94,6 +94,9 @@ class AffineNest:
             for row in graph[kind]:
                 node = Node(kind, (), 0, bool(row[1]), kind == "Box" and bool(row[2]), row)
                 nodes[row[-1]].append(((-1, *row[1:-1]), node))
+        for row in graph["Scan"]:
+            node = Node("Scan", reciprocals=bool(row[1]), row=row, along=row[2])
+            nodes[row[-1]].append(((-1, *row[1:-1]), node))
         return {
             self._answers.parts[part]: [
                 n for _, n in sorted(nodes[c], key=lambda p: (p[0], p[1].kind))

@@ -30,6 +30,11 @@ class Node(NamedTuple):
     reciprocals: bool = False
     factors: bool = False
     row: Row = ()  # in the graph's table
+    along: int | None = None  # the dim of a scan
+
+    @property
+    def is_kernel(self) -> bool:
+        return self.kind in ("Box", "Scan")
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,7 +193,8 @@ class _Search:
         )
         if node.kind == "Point":
             return given[0].iterations * self._bodies.point(pieces, node.reciprocals)
-        alone = self._bodies.box(pieces, given[0], node.reciprocals, node.factors) + missing
+        alone = self._bodies.box(given[0], pieces, node.reciprocals, node.factors, node.along)
+        alone += missing
         shared = alone / threads + given[0].runs * self._costs.fork
         return min(alone, shared) + self._owner._kernel
 

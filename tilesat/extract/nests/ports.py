@@ -163,7 +163,7 @@ class Ports:
         points = self._count(self._kernel.dims, one_round)
         shared, special = [], 0
         for number, operand in enumerate(self._kernel.operands):
-            if number in self._kept or number not in self._kernel.inner:
+            if number in self._kept or number not in self._kernel.inner | self._style.transposed:
                 continue
             live = self._count(operand.dims, one_round)
             if self._windows[number] and (

@@ -31,7 +31,8 @@ class RegisterModel:
     def fits(self, tile: Tile, style: Style) -> bool:
         """Whether no partial result is spilled, which would put memory into its chain."""
         is_strict = self._kernel.accumulated and tile.kind(self._kernel) != "transposing"
-        slack = 0 if is_strict else tile.lanes
+        squares = max(1, len(style.transposed) * (prod(tile.sizes) <= tile.lanes**2))
+        slack = 0 if is_strict else tile.lanes * squares  # spilling these beats going lane by lane
         return self._ports(style).pressure(tile.sizes) <= self._target.registers + slack
 
     def cost(self, tile: Tile, style: Style) -> TileCost:

@@ -194,11 +194,11 @@ def _unrolls(kernel: Kernel, vector: int | None, lanes: int) -> Iterator[dict[in
 
 
 def _crossing_rows(kernel: Kernel, vector: int | None, lanes: int) -> list[int]:
-    """The dims along which inputs have rows that must be transposed to run along `vector`."""
+    """The dims along which operands have rows that must be transposed to run along `vector`."""
     if vector is None:
         return []
-    given = (o for n, o in enumerate(kernel.operands) if n in kernel.inner - kernel.prepackable)
-    crossing = (o.row_dim for o in given if o.step(vector) is None and not o.is_output)
+    given = (kernel.operands[number] for number in kernel.streamed)
+    crossing = (o.row_dim for o in given if o.step(vector) is None)
     return sorted({dim for dim in crossing if dim is not None and kernel.extents[dim] >= lanes})
 
 

@@ -99,7 +99,7 @@ class _Writer:
             known = (*known, *needs)
             if tree.node.kind == "Point":
                 self._point(tree)
-            elif tree.node.kind == "Box":
+            elif tree.node.is_kernel:
                 self._box(tree, known)
             elif tree.node.kind == "Sequence":
                 for child in tree.children:

@@ -40,6 +40,7 @@ class Box:
         self.code, self.spans, self.lanes = code, spans, lanes
         self._start = {dim: span.start for dim, span in spans.items()}
         self._loaded: dict[tuple[object, ...], SSAValue] = {}
+        self._columns: dict[tuple[object, ...], dict[int, SSAValue]] = {}  # not yet stored
 
     def offsets(self, dim: int) -> range:
         return range(0, self.spans[dim].size, self.lanes.count if dim == self.lanes.dim else 1)
@@ -131,7 +132,9 @@ class Box:
             code.effect("memref.store", value, view.memref, self.indices(view, point))
             return
         value = vectors.widen(code, value, width)
-        if view.step(dim) != 1:
+        if view.step(dim) is None and (square := self._square(view, point, width, dim)):
+            self._store_column(view, value, dim, *square)
+        elif view.step(dim) != 1:
             for lane in range(width):
                 indices = self.indices(view, _moved(point, dim, lane))
                 code.effect(
@@ -205,15 +208,37 @@ class Box:
         lanes = (place if place < span else place + 2 * span - reach - 1 for place in places)
         return vectors.shuffle(self.code, first, second, lanes)
 
-    def _transposed(self, view: View, point: Offsets, width: int, dim: int) -> SSAValue | None:
-        """The lanes as a column of a square of rows, if the box holds such a square."""
+    def _square(
+        self, view: View, point: Offsets, width: int, dim: int
+    ) -> tuple[Offsets, int] | None:
+        """If the lanes are a column of a square of rows in the box: its first cell, and which."""
         across, side = view.row_dim, self.lanes.count
         if across is None or across == dim or across not in point or 2 * width <= side:
             return None
-        column = point[across] % side
-        corner = _moved(point, across, -column)
-        if corner[across] + side > self.spans[across].size:
+        ahead = point[across] % side
+        if point[across] - ahead + side > self.spans[across].size:
             return None
+        if view.step(across) == 1:
+            return _moved(point, across, -ahead), ahead
+        return _moved(point, across, side - 1 - ahead), side - 1 - ahead
+
+    def _store_column(
+        self, view: View, value: SSAValue, dim: int, corner: Offsets, column: int
+    ) -> None:
+        """The square is stored once it has all its columns."""
+        code, side, width = self.code, self.lanes.count, vectors.width_of(value) or 1
+        columns = self._columns.setdefault((id(view), *self.indices(view, corner)), {})
+        columns[column] = vectors.resize(code, value, side)
+        if len(columns) == side:
+            rows = vectors.transpose(code, [columns.pop(number) for number in range(side)])
+            for lane, row in enumerate(rows[:width]):
+                indices = self.indices(view, _moved(corner, dim, lane))
+                code.effect("vector.store", row, view.memref, indices)
+
+    def _transposed(self, view: View, point: Offsets, width: int, dim: int) -> SSAValue | None:
+        if (square := self._square(view, point, width, dim)) is None:
+            return None
+        (corner, column), side = square, self.lanes.count
         key = (id(view), "square", width, *self.indices(view, corner))
         if (*key, column) not in self._loaded:
             kind = vectors.vector_type(_element(view), side)

@@ -19,7 +19,9 @@ from xdsl.ir import SSAValue
 
 from tilesat.egraph.nests.facts import Tile
 from tilesat.egraph.nests.kernel import Kernel, Operand
-from tilesat.ir.builder import ZERO, Builder, Index
+from tilesat.ir.build import subview
+from tilesat.ir.builder import INDEX, ZERO, Builder, Index
+from tilesat.ir.mixed import Mixed
 
 Point = Mapping[int, Index]
 """An index for each loop. Within a register tile, the offsets are what varies."""
@@ -47,6 +49,9 @@ class View(Protocol):
 class Original:
     memref: SSAValue
     operand: Operand
+    last: Index | None = (
+        None  # if given, `memref` has the operand's rows reversed, up to this index
+    )
 
     @property
     def row_dim(self) -> int | None:
@@ -68,14 +73,31 @@ class Original:
                 dims = range(max(self.operand.dims, default=-1) + 1)
                 point = [at(dim) if axis.coefficient(dim) else ZERO for dim in dims]
                 found.append(code.affine(axis.formula, [code.index(index) for index in point]))
+        if self.last is not None:
+            found[-1] = code.index(code.difference(self.last, Index(found[-1])))
         return found
 
 
 def original(code: Builder, value: SSAValue, operand: Operand) -> Original:
-    """The view of an operand, with the axes of merged loops collapsed into one."""
+    """The view of an operand. Vectors need rows that run forward in memory."""
+    value = _collapsed(code, value, operand)
+    if not operand.axes or operand.axes[-1].stride != -1:
+        return Original(value, operand)
+    sizes: list[Mixed] = [
+        code.value("memref.dim", [value, code.number(at)], INDEX) if size is None else size
+        for at, size in enumerate(axis.size for axis in operand.axes)
+    ]
+    last = Index(None, sizes[-1] - 1) if isinstance(sizes[-1], int) else Index(sizes[-1], -1)
+    others, start = len(sizes) - 1, last.offset if last.base is None else code.index(last)
+    forward = code.add(subview(value, [*[0] * others, start], sizes, [*[1] * others, -1]))
+    return Original(forward.results[0], operand, last)
+
+
+def _collapsed(code: Builder, value: SSAValue, operand: Operand) -> SSAValue:
+    """With the axes of merged loops as one."""
     kind = value.type
     if not isinstance(kind, MemRefType) or len(operand.axes) == kind.get_num_dims():
-        return Original(value, operand)
+        return value
     ends = accumulate((axis.spans for axis in operand.axes), initial=0)
     groups = [[IntegerAttr(axis, i64) for axis in range(*group)] for group in pairwise(ends)]
     layout: StridedLayoutAttr | NoneAttr = NoneAttr()
@@ -84,9 +106,7 @@ def original(code: Builder, value: SSAValue, operand: Operand) -> Original:
     shape = [DYNAMIC_INDEX if axis.size is None else axis.size for axis in operand.axes]
     merged = MemRefType(kind.element_type, shape, layout, kind.memory_space)
     reassociation = ArrayAttr(map(ArrayAttr, groups))
-    return Original(
-        code.value("memref.collapse_shape", [value], merged, reassociation=reassociation), operand
-    )
+    return code.value("memref.collapse_shape", [value], merged, reassociation=reassociation)
 
 
 class Layout:
