@@ -136,3 +136,8 @@ def test_random_members_of_random_graphs_agree_with_numpy(first):
 
 def test_a_view_that_starts_inside_a_pad_reads_the_unpadded_tensor():
     assert "view-inside-insert" in random_graphs.check(1307)
+
+
+@pytest.mark.parametrize("seed", [5190, 5260])
+def test_a_constant_part_of_a_tensor_is_folded_without_the_rest(seed):
+    assert "compose-views" in random_graphs.check(seed)

@@ -25,6 +25,8 @@ class Class:
     shape: Shape
     element: str
     nodes: list[Node] = field(default_factory=list)
+    # Those that need no input. A constant has others too, such as a view that misses an insert.
+    constant_nodes: list[Node] = field(default_factory=list)
     marks: set[str] = field(default_factory=set)
     blocks: list[tuple[int, int]] = field(default_factory=list)  # of its `Blocked` nodes
 
@@ -59,6 +61,14 @@ class Classes:
             for _, old in graph[mark]:
                 if old in number:
                     self.all[number[old]].marks.add(mark)
+        for each in self.all:
+            each.constant_nodes = [
+                node
+                for node in each.nodes
+                if node.kind != "Input" and all(self.all[c].constant_nodes for c in node.children)
+            ]
+            if not each.constant_nodes:
+                each.marks.discard("Folded")
         for _, along, size, old in sorted(graph["Blocked"], key=lambda row: row[1:3]):
             if old in number:
                 self.all[number[old]].blocks.append((along, size))

@@ -52,15 +52,17 @@ class Selection:
 
 class Selector:
     def __init__(self, classes: Classes, prices: Roofline, may_fold: bool = True) -> None:
+        """Without `may_fold` it plans the folding itself, which has none of the inputs."""
         self._classes, self._prices = classes, prices
         most = _MOST_STATES // 2 if len(classes.all) > _LARGE else _MOST_STATES
         self._most = most if may_fold else _MOST_STATES_OF_CONSTANTS
         self._pending_reads, self._rest = cache(self._reads_of), cache(self._greedy_rest)
         self._settled: dict[int, Node] = {}  # leaves and their views, which need no choice
         self._behind: dict[int, int | None] = {}  # the array that such a class is read from
-        for number, each in enumerate(classes.all):
-            leaf = next((n for kind in _LEAVES for n in each.nodes if n.kind == kind), None)
-            views = [n for n in each.nodes if n.kind == "View" and n.children[0] in self._settled]
+        self._nodes = [each.nodes if may_fold else each.constant_nodes for each in classes.all]
+        for number, (each, nodes) in enumerate(zip(classes.all, self._nodes, strict=True)):
+            leaf = next((n for kind in _LEAVES for n in nodes if n.kind == kind), None)
+            views = [n for n in nodes if n.kind == "View" and n.children[0] in self._settled]
             view = min(views, key=lambda n: (not self._repeats(n), n.children), default=None)
             is_virtual = view is not None and (
                 self._repeats(view) or self._behind[view.children[0]] is None
@@ -77,8 +79,8 @@ class Selector:
         return self._classes.terms.accesses[view.data[0]].repeats
 
     def can_inline(self, number: int) -> bool:
-        each = self._classes[number]
-        return "Inline" in each.marks or any(node.kind == "View" for node in each.nodes)
+        is_view = any(node.kind == "View" for node in self._nodes[number])
+        return is_view or "Inline" in self._classes[number].marks
 
     def select(self, roots: Sequence[int], inlined: Mapping[int, bool]) -> Selection:
         """`inlined` says of some classes that they should be inlined, or stored."""
@@ -110,7 +112,7 @@ class Selector:
         """Each way to meet the demand: its price, its node, whether it stores, and its wants."""
         each, prices = self._classes[number], self._prices
         size, readers, pin = prices.size[number], demand or frozenset(), inlined.get(number)
-        nodes = [self._settled[number]] if number in self._settled else each.nodes
+        nodes = [self._settled[number]] if number in self._settled else self._nodes[number]
         movable = [
             node
             for node in nodes
@@ -258,8 +260,8 @@ class Selector:
         """For each class, as a bit set, those that a greedy choice needs; and the price of each."""
         needs, costs = list[int](), np.zeros(len(self._classes.all))
         totals: list[float] = []
-        for number, each in enumerate(self._classes.all):
-            nodes = [] if number in self._settled else each.nodes
+        for number, usable in enumerate(self._nodes):
+            nodes = [] if number in self._settled else usable
             own = {node: self._kernel(number, node, {})[0] for node in nodes}
             total = {n: own[n] + max((totals[c] for c in n.children), default=0.0) for n in nodes}
             best = min(nodes, key=total.__getitem__, default=FOLDED)
