@@ -69,6 +69,14 @@ def test_the_order_of_the_loops_as_written_does_not_matter():
     assert one.cost == pytest.approx(other.cost, rel=0.05)
 
 
+@pytest.mark.parametrize("name", ["syr2k", "trmm", "covariance", "triangular_solve"])
+def test_a_sum_that_may_overlap_its_terms_costs_no_more(name):
+    text = text_of(NESTS[name], False)
+    apart, unknown = (tilesat.optimize(text, target="avx2", noalias=n) for n in (True, False))
+    assert unknown.cost < 1.05 * apart.cost
+    assert_runs_as_python(NESTS[name], tilesat.optimize(text_of(NESTS[name]), target="avx2"))
+
+
 @pytest.mark.parametrize("family", ["loop-tiling", "loop-bodies"])
 def test_turning_a_family_off_loses_its_gain(family):
     on, off = (

@@ -19,7 +19,7 @@ def is_box(pieces: Sequence[Piece], dependences: Dependences) -> bool:
     if not _is_one_rectangle(pieces):
         return False
     for piece in pieces:
-        if summed := _summed(piece):
+        if summed := summed_dims(piece):
             write = piece.cells[0]
             is_updated = write in map(piece.cell, piece.statement.reads)
             is_shared = any(write in other.cells for other in pieces if other is not piece)
@@ -34,7 +34,7 @@ def scan_dim(pieces: Sequence[Piece], dependences: Dependences) -> int | None:
     first, written = pieces[0], {piece.cells[0] for piece in pieces}
     if len(first.free) < 2 or not _is_one_rectangle(pieces) or not _is_unskewed(first):
         return None
-    summed = {dim for piece in pieces for dim in _summed(piece)}
+    summed = {dim for piece in pieces for dim in summed_dims(piece)}
     for dim in (dim for dim in first.free if summed <= {dim}):
         before = carried(pieces, dim)
         if (before or summed) and written.isdisjoint(before):
@@ -47,7 +47,7 @@ def scan_dim(pieces: Sequence[Piece], dependences: Dependences) -> int | None:
 def carried(pieces: Sequence[Piece], dim: int) -> dict[Cell, Cell]:
     """Each cell that is read one step along `dim` after it was written, and that write."""
     back, found = {dim: Form.atom(dim) - direction(pieces[0], dim)}, {}
-    for write in (piece.cells[0] for piece in pieces if dim not in _summed(piece)):
+    for write in (piece.cells[0] for piece in pieces if dim not in summed_dims(piece)):
         cell = Cell(write.array, tuple(replaced(index, back) for index in write.indices))
         if any(cell in piece.cells for piece in pieces):
             found[cell] = write
@@ -70,7 +70,7 @@ def _is_one_rectangle(pieces: Sequence[Piece]) -> bool:
     return True
 
 
-def _summed(piece: Piece) -> list[int]:
+def summed_dims(piece: Piece) -> list[int]:
     moving = {dim for index in piece.cells[0].indices for dim in dims_of(index)}
     return [dim for dim in piece.free if dim not in moving]
 

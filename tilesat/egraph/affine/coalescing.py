@@ -7,7 +7,7 @@ statements as one in memory.
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from tilesat.egraph.affine.constraints import System, eliminated, tidy
+from tilesat.egraph.affine.constraints import System, dims_of, eliminated, tidy
 from tilesat.egraph.affine.reading import Cell, Temporary
 from tilesat.egraph.affine.solver import Solver
 from tilesat.egraph.affine.statements import Statement
@@ -24,7 +24,9 @@ def coalesced(
     for cell in reversed(cells):
         found = [each for each in _narrowed(found, cell, solver) if each.place.cases]
     for cell in cells:
-        home = _source(found, cell, solver) or _destination(found, cell, solver)
+        if home := _mirrored(found, cell, solver):
+            found = [each for each in found if each.write != cell]
+        home = home or _source(found, cell, solver) or _destination(found, cell, solver)
         found = [each for each in (_moved(s, cell, home) for s in found) if each] if home else found
     return [replace(each, number=number) for number, each in enumerate(found)]
 
@@ -107,6 +109,44 @@ def _destination(statements: Sequence[Statement], cell: Cell, solver: Solver) ->
     if life[0].depth > depth:
         touches += [(life[0], own) for own in life[0].reads]
     return None if any(_may_touch(s, own, home, solver) for s, own in touches) else home
+
+
+def _mirrored(statements: Sequence[Statement], cell: Cell, solver: Solver) -> Cell | None:
+    """The cell that a temporary equals whenever it is read, as a sum does that each step stores."""
+    writers, depth = [n for n, s in enumerate(statements) if s.write == cell], len(cell.indices)
+    if not writers or len(statements[writers[-1]].steps) > 1 or not statements[writers[-1]].reads:
+        return None
+    (home,) = statements[writers[-1]].reads
+    if home == cell or any(dim >= depth for index in home.indices for dim in dims_of(index)):
+        return None
+    stores = [n for n, s in enumerate(statements) if _may_touch(s, s.write, home, solver)]
+
+    def gets_the_same(writer: int) -> bool:
+        own = statements[writer]
+        if len(own.steps) == 1 and own.reads == (home,):
+            return True
+        store = max((n for n in stores if n < writer), default=writer)
+        changed = {each.write.array for each in statements[store:writer]}
+        return (
+            (statements[store].write, statements[store].steps) == (home, own.steps)
+            and changed.isdisjoint(read.array for read in own.reads)
+            and _runs_with(own, statements[store], solver)
+        )
+
+    def is_followed(store: int) -> bool:
+        user = next((each for each in statements[store + 1 :] if cell in each.cells), None)
+        if user is None:
+            return statements[store].depth == depth
+        return user.write == cell and _runs_with(statements[store], user, solver)
+
+    in_life = (n for n in _life(statements, cell) if n in stores)
+    return home if all(map(gets_the_same, writers)) and all(map(is_followed, in_life)) else None
+
+
+def _runs_with(one: Statement, other: Statement, solver: Solver) -> bool:
+    """Whether `other` runs in each iteration in which `one` does."""
+    covers = (_contains(case, one.place.cases, solver) for case in other.place.cases)
+    return one.place.loops == other.place.loops and any(covers)
 
 
 def _moved(statement: Statement, cell: Cell, home: Cell) -> Statement | None:

@@ -39,6 +39,7 @@ class AffineNest:
 
     def __init__(self, root: Operation, options: Options) -> None:
         self.root, self.reader, self.solver = root, read(root), Solver()
+        self._noalias = options.noalias
         results = [self.reader.loads[result][0] for result in root.results]
         with self.solver.budget():
             given = statements(self.reader, options.fast_math)
@@ -105,7 +106,10 @@ class AffineNest:
         }
 
     def _add_written(self, pieces: Pieces, depth: int, nodes: dict[Pieces, list[Node]]) -> None:
-        """The input's own order, to price it. LLVM may vectorize an innermost loop."""
+        """The input's own order, to price it.
+
+        LLVM may vectorize an innermost loop, but not a sum in memory that its terms may overlap.
+        """
         runs = [
             tuple(run)
             for _, run in groupby(pieces, lambda p: p.statement.place.loops[depth : depth + 1] or p)
@@ -123,7 +127,8 @@ class AffineNest:
             is_parallel = RowFinder(pieces, dependences).is_parallel(row)
             step = self._answers.stepper.loop(pieces, row, is_parallel)
             nodes[pieces] = [Node("Loop", (step,))] if step else []
-            if len(loops) == depth + 1 and boxes.is_box(pieces, dependences):
+            is_plain = self._noalias or not any(map(boxes.summed_dims, pieces))
+            if len(loops) == depth + 1 and is_plain and boxes.is_box(pieces, dependences):
                 nodes[pieces].append(Node("Box"))
             for inner in step.parts if step else ():
                 self._add_written(inner, depth + 1, nodes)
