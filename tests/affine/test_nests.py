@@ -61,6 +61,22 @@ def by_columns(n=700, A=["n", "n"], C=["n", "n"]):
                 C[i][j] += A[i][k] * A[j][k]
 
 
+def whole_square(n=700, A=["n", "n"], C=["n", "n"]):
+    for i in range(n):
+        for j in range(n):
+            for k in range(n):
+                C[i][j] += A[i][k] * A[j][k]
+
+
+@pytest.mark.parametrize("function", [by_rows, by_columns])
+def test_a_triangle_as_written_costs_half_of_its_square(function):
+    triangle, square = (
+        tilesat.optimize(text_of(each, False), rules=["-all"]).report["cost_before"]
+        for each in (function, whole_square)
+    )
+    assert triangle == pytest.approx(square / 2, rel=0.05)
+
+
 def test_the_order_of_the_loops_as_written_does_not_matter():
     one, other = (
         tilesat.optimize(text_of(function, False), target="avx2", noalias=True)

@@ -11,6 +11,7 @@ from xdsl.ir.affine import AffineDimExpr
 
 from tilesat.analysis import effects, loops
 from tilesat.analysis.structured import structured
+from tilesat.analysis.trips import typical_trip_count
 from tilesat.extract import details
 from tilesat.ir.forall import ForallOp
 from tilesat.ir.location import name_of
@@ -143,7 +144,7 @@ def runs(op: Operation, costs: Costs) -> float:
     if op.name in _BRANCHES:
         return 1 / len(op.regions)
     if ranges := loops.ranges(op):
-        counts = map(loops.trip_count, ranges)
+        counts = map(typical_trip_count, ranges)
         return math.prod(costs.unknown_extent if count is None else count for count in counts)
     if op.name in ("scf.while", "scf.for", "affine.parallel"):
         return costs.unknown_extent
