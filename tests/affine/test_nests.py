@@ -113,9 +113,9 @@ def test_overlapping_arguments_get_the_plain_loops():
 
 def sweeps(n=300, A=["n", "n"], X=["n", "n"], P=["n", "n"]):
     for i in range(n):
-        for j in range(1, n):
+        for j in range(2, n):
             P[i][j] = 1.0 / (4.0 - P[i][j - 1])
-            X[i][j] = (A[i][j] + X[i][j - 1]) * P[i][j]
+            X[i][j] = (A[i][j] + X[i][j - 1]) * P[i][j] - 0.25 * X[i][j - 2]
         for j in range(1, n):
             A[i][n - 1 - j] = X[i][n - 1 - j] - P[i][n - 1 - j] * A[i][n - j]
 
@@ -128,6 +128,18 @@ def test_a_recurrence_along_rows_is_carried_in_registers_across_them(target):
     assert best.cost < without.cost
     for size in (1, 2, 16, 29):
         assert_runs_as_python(sweeps, best, size)
+
+
+def relaxed(n=1024, A=["n", "n"], B=["n", "n"]):
+    for i in range(n):
+        for j in range(1, n - 1):
+            B[i][j] = (B[i][j - 1] + B[i][j + 1]) * 0.25 + A[i][j]
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_no_inner_loop_walks_down_more_rows_than_l1_has_ways(is_dynamic):
+    config = tilesat.optimize(text_of(relaxed, is_dynamic), target="avx2", noalias=True).config
+    assert not config["nest.reorder"] or config["nest.tile1"] <= 8
 
 
 def chained(n=700, a=["n"], B=["n", "n"]):

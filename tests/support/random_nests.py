@@ -201,7 +201,8 @@ class RandomRecurrence(RandomNest):
     def subscripts(self, array, variables, is_written):
         forms = [{}, {}, *variables][-2:]
         back = -sum(factor for name, factor in forms[self.along].items() if name not in ("", "n"))
-        shift = 0 if is_written else self.rng.choices([0, back, -back], [5, 15, 1])[0]
+        shifts = self.rng.choices([0, back, 2 * back, -back], [5, 15, 4, 1])
+        shift = 0 if is_written else shifts[0]
         forms[self.along] = added(forms[self.along], {"": shift})
         forms = forms[:: self.orders[array]] if ARRAYS[array] == 2 else [forms[-1 - self.along]]
         return [added(form, {"": MIDDLE}) for form in forms]

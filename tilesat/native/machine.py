@@ -37,6 +37,8 @@ def host() -> Machine:
     features = llvm.get_host_cpu_features()
     hidden = [name for name, on in features.items() if on and name.startswith(_INEXACT_FEATURES)]
     features.update(dict.fromkeys(hidden, False))
+    if features.get("sse4a"):  # AMD's cores scatter more slowly than they store lane by lane
+        features["prefer-no-scatter"] = True
     name, listed = llvm.get_host_cpu_name(), ",".join(f"+{feature}" for feature in hidden)
     return Machine(llvm.get_process_triple(), name, features.flatten(), listed)
 

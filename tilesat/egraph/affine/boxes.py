@@ -1,11 +1,11 @@
 """A box: pieces over one rectangle, whose iterations depend on each other only through sums.
 
 That makes it a structured op, so `nests` can give it cache tiles, packing and vectors. A scan is
-one too. Each of its iterations needs only the one before along one dim, and registers carry that.
+one too. Each of its iterations needs only the last few along one dim, and registers carry those.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import pairwise, product
 
 from tilesat.egraph.affine.constraints import Form, dims_of, replaced
 from tilesat.egraph.affine.dependences import Dependences
@@ -39,19 +39,26 @@ def scan_dim(pieces: Sequence[Piece], dependences: Dependences) -> int | None:
         before = carried(pieces, dim)
         if (before or summed) and written.isdisjoint(before):
             found = collisions(pieces, dependences)
-            if all(before.get(other.cell(c)) == writer.cells[0] for writer, other, c in found):
+            if all(other.cell(c) in _history(w.cells[0], pieces, dim) for w, other, c in found):
                 return dim
     return None
 
 
 def carried(pieces: Sequence[Piece], dim: int) -> dict[Cell, Cell]:
-    """Each cell that is read one step along `dim` after it was written, and that write."""
-    back, found = {dim: Form.atom(dim) - direction(pieces[0], dim)}, {}
-    for write in (piece.cells[0] for piece in pieces if dim not in summed_dims(piece)):
-        cell = Cell(write.array, tuple(replaced(index, back) for index in write.indices))
-        if any(cell in piece.cells for piece in pieces):
-            found[cell] = write
-    return found
+    """Each cell that holds what an earlier step along `dim` wrote, and its name one step before."""
+    writes = (piece.cells[0] for piece in pieces)
+    chains = ([write, *_history(write, pieces, dim)] for write in writes)
+    return {older: newer for chain in chains for newer, older in pairwise(chain)}
+
+
+def _history(write: Cell, pieces: Sequence[Piece], dim: int) -> list[Cell]:
+    """What it wrote one step ago, two steps ago and so on, for as long as the pieces read that."""
+    back, cells = {dim: Form.atom(dim) - direction(pieces[0], dim)}, [write]
+    while True:
+        cell = Cell(write.array, tuple(replaced(index, back) for index in cells[-1].indices))
+        if cell == write or not any(cell in piece.cells for piece in pieces):
+            return cells[1:]
+        cells.append(cell)
 
 
 def direction(piece: Piece, dim: int) -> int:

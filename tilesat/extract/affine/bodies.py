@@ -52,7 +52,7 @@ class Bodies:
     def __init__(self, target: CpuTarget, fast_math: bool) -> None:
         self._target, self._costs, self._fast_math = target, target.costs, fast_math
         self._ops = cache(self._list_ops)
-        self.chain = cache(self._chain)
+        self.recurrence = cache(self._recurrence)
         self.point = cache(self._point)
         self._boxes = cache(self._describe)
 
@@ -90,10 +90,19 @@ class Bodies:
         ops = self._ops(pieces, reciprocals, False)
         return self._cycles(*(sum(op[n] for op in ops) for n in (1, 2, 3, 4)))  # type: ignore[misc]
 
-    def _chain(self, pieces: Pieces, reciprocals: bool, held: Container[Cell] = ()) -> float:
-        """The cycles from reading what the last iteration wrote to writing what the next reads.
+    def _recurrence(self, loop: Pieces, body: Pieces, reciprocals: bool) -> float:
+        """The cycles between two iterations of an innermost loop that is not parallel."""
+        if len({piece.free for piece in loop}) > 1 or len(loop[0].free) != 1:
+            return self._chain(body, reciprocals)
+        sums = {piece.cells[0] for piece in loop if boxes.summed_dims(piece)}
+        if held := {*sums, *boxes.carried(loop, *loop[0].free)}:  # LLVM keeps them in registers
+            return self._chain(loop, reciprocals, held)
+        return self._chain(body, reciprocals) / 2  # what it needs is two or more iterations old
 
-        In a kernel, that happens only to the cells that registers hold.
+    def _chain(self, pieces: Pieces, reciprocals: bool, held: Container[Cell] = ()) -> float:
+        """The cycles from reading what an earlier iteration wrote to writing what a later reads.
+
+        That goes through memory, unless it is known which cells registers hold.
         """
         steps, written = boxes.merged(pieces, reciprocals)
         arrays, ready = {cell.array for cell in written}, list[float]()
@@ -156,8 +165,11 @@ class Bodies:
                 elif along != op.row and (op.load or box.is_scan) and row >= lanes:
                     simple += share * math.log2(lanes)  # it is transposed in registers
                     accumulators = 1 if box.is_scan else accumulators
-                elif along != op.row:
+                elif along != op.row:  # lane by lane, and each is in another row
                     simple, share = simple + share * lanes, share * lanes
+                    copying += share * costs.stored_row
+                elif box.is_scan and box.summed <= op.dims:  # its tiles walk down the columns
+                    copying += share * costs.stored_row / 2
             multiplier, simple = multiplier + share * op.multiplier, simple + share * op.simple
             loads, stores = loads + share * op.load, stores + share * op.store
         free = math.prod([counts[dim] for dim in box.independent])

@@ -119,10 +119,10 @@ def jobs_of(
         yield storing([number], dims, f"{name}_part{count + 1 if count else ''}"), dims
     results = dict[Cell | Buffer, int](written.items())
     if along is not None and (carried := boxes.carried(box.pieces, along)):
-        reads = [n for n, step in enumerate(steps) if step.op == "read" and step.data in carried]
-        dims = tuple(dim for dim in piece.free if dim != along)
-        yield storing(reads, dims, f"{name}_init"), dims
-        results |= {stored[number]: written[carried[steps[number].data]] for number in reads}
+        reads = {s.data: n for n, s in enumerate(steps) if s.op == "read" and s.data in carried}
+        dims, newest = tuple(dim for dim in piece.free if dim != along), reads | written
+        yield storing(list(reads.values()), dims, f"{name}_init"), dims
+        results |= {stored[number]: newest[carried[cell]] for cell, number in reads.items()}
     yield job(piece.free, results, name), piece.free
 
 

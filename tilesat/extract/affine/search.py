@@ -28,7 +28,9 @@ from tilesat.ir import shapes
 from tilesat.options import Choice
 
 REORDER, TILE = "reorder", "tile"
-_WORTHWHILE = 0.9  # of the price as written. A smaller gain is within the model's error.
+# Of the price as written. A smaller gain is within the model's error, which is larger where all of
+# the inner loops are left to LLVM.
+_WORTHWHILE, _WORTHWHILE_IF_SCALAR = 0.9, 0.6
 _SMALLEST_GUESS = 8
 
 
@@ -90,9 +92,9 @@ class AffineSearch(Part):
         self._inner_names, self.names = set(inner_names), [name, *inner_names]
         self._program = lru_cache(maxsize=64)(self._with_sizes)
         best, written = nest.best, nest.written
-        self.is_better = self._fits(best) and (
-            not written or best.cost < _WORTHWHILE * written.cost
-        )
+        is_scalar = not any(each.node.is_kernel for each in best.walk()) and best.threads == 1
+        share = _WORTHWHILE_IF_SCALAR if is_scalar else _WORTHWHILE
+        self.is_better = self._fits(best) and (not written or best.cost < share * written.cost)
         self._tiles = {
             f"{TILE}{n + 1}": place
             for n, place in enumerate(

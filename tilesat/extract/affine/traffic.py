@@ -1,6 +1,7 @@
 """The memory that one run of some pieces touches, and what it costs when a cache cannot hold it."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from functools import cache
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -25,20 +26,38 @@ class Footprint(NamedTuple):
 NOTHING = Footprint(0.0, 0.0, 0.0, 0.0)
 
 
+_Axes = tuple[tuple[int, tuple[tuple[int, int], ...]], ...]  # a spread, and each (dim, step)
+
+
 class _Walk(NamedTuple):
     """The accesses of a piece to one array that differ only by constants."""
 
     array: Array
-    axes: tuple[tuple[int, tuple[tuple[int, int], ...]], ...]  # spread, and each (dim, step)
+    axes: _Axes
     is_written: bool
     bytes: int  # from one element of a row to the next
     least: int  # the room that a row takes in L1, however short it is
+
+
+def _sides(axes: _Axes, extents: Mapping[int, float]) -> tuple[float, float]:
+    """How many rows a walk touches, and how many elements of each."""
+    rows = last = 1.0
+    for spread, steps in axes:
+        rows *= last
+        last = 1 + spread + sum([step * (extents[dim] - 1) for dim, step in steps])
+    return rows, last
 
 
 def element_bytes(array: Array) -> int:
     return bytes_of(
         array.element if isinstance(array, Temporary) else str(shapes.element_type(array.type))
     )
+
+
+def _pitch(array: Array, axis: int) -> int:
+    """The bytes between neighbours along an axis, or 0 if they are not known."""
+    strides = None if isinstance(array, Temporary) else strides_of(array)
+    return (strides[axis] or 0) * element_bytes(array) if strides else 0
 
 
 def has_dense_rows(array: Array) -> bool:
@@ -70,22 +89,41 @@ class Traffic:
                 for indices in zip(*(cell.indices for cell in cells), strict=True)
             )
             size = element_bytes(array) if has_dense_rows(array) else self._target.line_bytes
-            strides = () if isinstance(array, Temporary) else strides_of(array) or ()
-            pitch = (strides[-2] or 1) * element_bytes(array) if len(strides) > 1 else 1
-            least = self._target.page_bytes * (pitch % self._target.page_bytes == 0)
+            pitch = _pitch(array, -2) if len(axes) > 1 else 0
+            least = self._target.page_bytes * (pitch > 0 and pitch % self._target.page_bytes == 0)
             walks.append(_Walk(array, axes or ((0, ()),), not walks, size, least))
         return walks
+
+    def down_columns(self, estimates: Sequence[Estimate], whole: Footprint) -> float:
+        """What an innermost loop waits for, if each of its iterations is in another row.
+
+        The prefetchers follow only so many rows. Rows that lie a large power of two apart share a
+        few sets of L1, and evict one another.
+        """
+        target, columns, ways = self._target, dict[Array, float](), dict[Array, float]()
+        for each in estimates:
+            for array, axes, *_ in self._walks(each.piece):
+                if moving := [n for n, (_, steps) in enumerate(axes[:-1]) if steps]:
+                    columns[array] = max(columns.get(array, 0), _sides(axes, each.extents)[0])
+                    # A size that is not known yet may well be a power of two.
+                    pitch = sum(_pitch(array, n) or target.page_bytes // 2 for n in moving)
+                    apart = math.gcd(pitch, target.page_bytes)
+                    ways[array] = columns[array] * max(apart, target.line_bytes) / target.page_bytes
+        if not (rows := sum(columns.values())):
+            return 0.0
+        is_far = self._missing(whole.bytes / target.near_cache.size)
+        unfollowed = is_far * self._missing(rows / (2 * target.streams)) / 2
+        evicted = self._missing(sum(ways.values()) / target.caches[0].ways)
+        runs = max(estimates, key=lambda each: each.iterations).runs
+        return runs * rows * (unfollowed + evicted) * target.near_cache.latency
 
     def footprint(self, estimates: Sequence[Estimate]) -> Footprint:
         """The walks of one piece are taken to be apart, and those of two pieces to coincide."""
         line, largest = self._target.line_bytes, dict[Array, tuple[float, ...]]()
         for each in estimates:
-            own, extents = dict[Array, tuple[float, ...]](), each.extents
+            own = dict[Array, tuple[float, ...]]()
             for array, axes, is_written, size, least in self._walks(each.piece):
-                rows = last = 1.0
-                for spread, steps in axes:
-                    rows *= last
-                    last = 1 + spread + sum([step * (extents[dim] - 1) for dim, step in steps])
+                rows, last = _sides(axes, each.extents)
                 held = rows * (last * size + line - size)
                 moved = held * (1 + self._costs.write_back * is_written) + rows * line
                 before, in_l1 = own.get(array, (0.0,) * 3), max(held, rows * least)

@@ -65,6 +65,7 @@ class Extractor:
         self._whole, self._options, self._costs = tuple(whole), options, target.costs
         self._traffic, self._bodies = Traffic(target), Bodies(target, options.fast_math)
         self._kernel = _KERNEL_SHARE * sum(each.iterations for each in whole)
+        self._footprint = self._traffic.footprint(whole)
 
     def cheapest(self, nodes: Mapping[Pieces, Sequence[Node]]) -> Tree | None:
         """Then halve or double one size at a time, for as long as that helps."""
@@ -176,7 +177,9 @@ class _Search:
                 footprint.runs * self._costs.loop_entry
                 + within.runs * self._costs.iteration * len(inner)
             )
-            own += self._waiting(node.steps[-1], children[0])
+            if not any(piece.free for piece in children[0].pieces):
+                own += self._scalar_loop(node.steps[-1], children[0], footprint.runs)
+                own += self._down_columns(given)
         if is_shared:
             rounds = sum(trips) - 1 if len(trips) > 1 else 1
             share = rounds * math.ceil(min(trips) / threads) / math.prod(trips)
@@ -194,17 +197,22 @@ class _Search:
         if node.kind == "Point":
             return given[0].iterations * self._bodies.point(pieces, node.reciprocals)
         alone = self._bodies.box(given[0], pieces, node.reciprocals, node.factors, node.along)
-        alone += missing
+        alone += missing + self._down_columns(given)
         shared = alone / threads + given[0].runs * self._costs.fork
         return min(alone, shared) + self._owner._kernel
 
-    def _waiting(self, step: Step, body: Tree) -> float:
-        """What an innermost loop of scalar code loses, if each iteration needs the last."""
-        if step.is_parallel or any(piece.free for piece in body.pieces):
-            return 0.0
+    def _down_columns(self, given: Sequence[Estimate]) -> float:
+        is_innermost = all(len(each.piece.free) <= 1 for each in given)
+        return self._traffic.down_columns(given, self._owner._footprint) if is_innermost else 0.0
+
+    def _scalar_loop(self, step: Step, body: Tree, runs: float) -> float:
+        """What an innermost loop loses: to LLVM's attempt at vectors, or to its own recurrence."""
+        if step.is_parallel:
+            return runs * (self._costs.alias_checks + self._costs.loop_exit)
         reciprocals = any(each.node.reciprocals for each in body.walk())
         iterations = max(each.iterations for each in body.estimates)
-        return max(0.0, iterations * self._bodies.chain(body.pieces, reciprocals) - body.cost)
+        chain = self._bodies.recurrence(step.before, body.pieces, reciprocals)
+        return max(0.0, iterations * (chain - self._costs.iteration) - body.cost)
 
     def _repriced(
         self, node: Node, given: Sequence[Estimate], sizes: Sequence[int], cycles: float
