@@ -6,6 +6,7 @@ import pytest
 from tests.support import random_graphs
 from tests.support.programs import Program
 from tests.support.tensors import arguments_for, assert_same, rules_behind, traced
+from tilesat.egraph.tensors.einsum import merged, parse
 
 OPTIONS = {"target": "avx2", "fast_math": True}
 
@@ -136,6 +137,16 @@ def test_random_members_of_random_graphs_agree_with_numpy(first):
 
 def test_a_view_that_starts_inside_a_pad_reads_the_unpadded_tensor():
     assert "view-inside-insert" in random_graphs.check(1307)
+
+
+def test_a_sum_over_an_axis_that_a_product_only_repeats_is_not_regrouped_away():
+    outer, inner = parse("ab,b->"), parse("c,cb->ab")
+    assert merged(outer, 0, inner) is None
+    assert "reassociate-across" in random_graphs.check(17436)
+
+
+def test_a_copy_stays_if_a_later_value_takes_over_its_source():
+    assert "vectorize-parallel" in random_graphs.check(17302)
 
 
 @pytest.mark.parametrize("seed", [5190, 5260])

@@ -152,8 +152,7 @@ class Answers:
         yield "Product", (str(Einsum(parse(spec).operands * 2, parse(spec).output)),)
 
     def _regrouped(self, outer: str, side: int, inner: str, *shapes: int) -> Answer:
-        whole = einsum.merged(parse(outer), side, parse(inner))
-        if len(whole.loops) > einsum.MOST_LOOPS // 2:
+        if (whole := einsum.merged(parse(outer), side, parse(inner))) is None:
             return
         extents = whole.extents(*(self._shapes[number] for number in shapes))
         splits = [einsum.split(whole, [n for n in range(3) if n != last]) for last in range(3)]
@@ -181,8 +180,7 @@ class Answers:
                 yield "Scale", (side, self._accesses.number(along))
 
     def _summed(self, outer: str, inner: str) -> Answer:
-        whole, kept = einsum.merged(parse(outer), 0, parse(inner)), parse(outer).loops
-        if {*kept} <= {*whole.loops} and len(whole.loops) <= einsum.MOST_LOOPS // 2:
+        if whole := einsum.merged(parse(outer), 0, parse(inner)):
             yield "Summed", (str(whole.renumbered()),)
 
     def _sum_first(self, spec: str, *shapes: int) -> Answer:

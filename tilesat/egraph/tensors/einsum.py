@@ -82,12 +82,17 @@ def absorbing(spec: Einsum, side: int, view: Access) -> Einsum | None:
     return new if new.loops == spec.loops else None
 
 
-def merged(outer: Einsum, side: int, inner: Einsum) -> Einsum:
-    """One einsum for `outer` with the result of `inner` as an operand."""
+def merged(outer: Einsum, side: int, inner: Einsum) -> Einsum | None:
+    """One einsum for `outer` with the result of `inner` as an operand.
+
+    None if it has too many loops, or would lose a sum over what `inner` only repeats.
+    """
     number = dict(zip(inner.output, outer.operands[side], strict=True))
     number |= {loop: n for n, loop in enumerate(inner.reduced, max(outer.loops, default=0) + 1)}
     parts = [tuple(number[loop] for loop in loops) for loops in inner.operands]
-    return Einsum((*outer.operands[:side], *parts, *outer.operands[side + 1 :]), outer.output)
+    whole = Einsum((*outer.operands[:side], *parts, *outer.operands[side + 1 :]), outer.output)
+    is_complete = {*outer.loops} <= {*whole.loops}
+    return whole if is_complete and len(whole.loops) <= MOST_LOOPS // 2 else None
 
 
 def split(spec: Einsum, first: Sequence[int]) -> tuple[Einsum, Einsum]:

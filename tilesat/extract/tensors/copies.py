@@ -76,6 +76,9 @@ def _is_safe(
 ) -> bool:
     """Whether nothing needs that part of the destination for as long as the source is in use."""
     first, last, destination = min(moved), max(moved), jobs[copy].writes[0].buffer
+    source = jobs[copy].reads[0].buffer
+    if any(use.buffer is source for p in moved if p > copy for use in jobs[p].writes):
+        return False  # a later value has taken over the source, and would spoil the copy
     for position in (p for p in others if first <= p <= max(last, copy) and p != copy):
         job = jobs[position]
         if destination in job.tables and position < copy:
