@@ -232,7 +232,7 @@ def random_member(text, rng, wants_scans, **options):
         return searched(self, form, fast_math, threads, constants, not is_scheduled, *more)
 
     changes = [
-        (nest, "LONG_LOOP", 0),
+        (nest, "LONG_LOOP", 1),
         (regions, "_FEWEST_POINTS_TO_RAISE", 0),
         (saturation, "_MOST_PARTS", rng.choice([20, 20, 60])),
         (trees, "_FIRST_SIZES", tuple(rng.choices([1, 2, 3, 4], k=2))),
