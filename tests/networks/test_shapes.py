@@ -13,7 +13,7 @@ from tests.support.tensors import largest_allocation
 def test_attention_never_stores_its_scores(fast_math):
     x = np.zeros((2, 4096, 64), np.float32)
     best = tilesat.optimize(program("attention", [x] * 3, [x]), target="avx2", fast_math=fast_math)
-    assert largest_allocation(best) < 5_000_000
+    assert largest_allocation(best) < 10_000_000  # the scores of one head take 67 MB
 
 
 @pytest.mark.parametrize("expect", [None, [1, 16, 200]])

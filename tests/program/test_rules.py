@@ -102,7 +102,7 @@ def test_computes_the_same():
 @pytest.mark.llvm
 def test_near_misses_compute_the_same():
     bodies = [body for case in CASES.values() for body in (*case.misses, *(case.stays or ())[:1])]
-    text = optimized(bodies, "raise-box").mlir  # or a kernel would get a function of its own
+    text = optimized(bodies, "raise-box raise-scan").mlir  # a kernel has a function of its own
     functions = re.findall(r"(?ms)^  func\.func .*?^  \}$", text)
     before = oracle.run(
         {number: shorthand.function(body, number) for number, body in enumerate(bodies)}

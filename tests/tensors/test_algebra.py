@@ -149,6 +149,6 @@ def test_a_copy_stays_if_a_later_value_takes_over_its_source():
     assert "vectorize-parallel" in random_graphs.check(17302)
 
 
-@pytest.mark.parametrize("seed", [5190, 5260])
-def test_a_constant_part_of_a_tensor_is_folded_without_the_rest(seed):
-    assert "compose-views" in random_graphs.check(seed)
+@pytest.mark.parametrize(("seed", "rule"), [(5190, "fold-constant"), (5260, "compose-views")])
+def test_a_constant_part_of_a_tensor_is_folded_without_the_rest(seed, rule):
+    assert rule in random_graphs.check(seed)

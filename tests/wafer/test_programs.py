@@ -147,7 +147,7 @@ def test_ops_on_tensors(name, tmp_path, capsys):
 def test_run_py_notices_a_wrong_result(tmp_path, capsys):
     files = tilesat.optimize(CONVERGING, fast_math=True, **ON_SIX).csl
     files["commands.sh"] = files["commands.sh"].rstrip() + " --arg a.npy --arg - --arg 0.001\n"
-    np.save(tmp_path / "a.npy", normal(21, 21) / 10)
+    np.save(tmp_path / "a.npy", np.random.default_rng(0).normal(size=(21, 21)).astype("f") / 10)
     for status, old, new in (0, "", ""), (1, "@fabss", "@fmovs"):
         for file, body in files.items():
             (tmp_path / file).write_text(body.replace(old, new))

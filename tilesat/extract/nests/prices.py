@@ -37,7 +37,8 @@ def price(
         for packing, edge in np.argwhere(np.isfinite(total)):
             name = Kind(network.kind[edge]).table
             details = _details(kernel, menu, network, edge, packing)
-            total[packing, edge] = options.price(name, details, float(total[packing, edge]))
+            cycles = max(0.0, float(total[packing, edge]))  # an edge may refund part of another
+            total[packing, edge] = options.price(name, details, cycles)
     scale, threaded = np.ones(len(network.kind)), network.kind == Kind.FORALL
     scale[threaded] = (network.extents[network.target[threaded]] / network.extents[0]).prod(axis=1)
     return Prices(total, np.array(misses), scale)
